@@ -1,0 +1,251 @@
+package topology
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+)
+
+// Cause is a kind of reason why a node cannot run a pod.
+type Cause string
+
+// The causes, in the order that they are looked for.
+const (
+	NodeNotReady    Cause = "not ready"
+	NodeCordoned    Cause = "cordoned"
+	Untolerated     Cause = "untolerated taint"
+	NodeSelector    Cause = "nodeSelector does not match"
+	NodeAffinity    Cause = "node affinity does not match"
+	VolumeElsewhere Cause = "cannot reach volume"
+	ClassForbids    Cause = "outside allowedTopologies of class"
+	DriverMissing   Cause = "no driver"
+	Insufficient    Cause = "too little"
+	HostPortTaken   Cause = "host port taken by"
+	AttachLimit     Cause = "at attach limit of"
+	PodAffinity     Cause = "no pod that it must be near, by"
+	PodAntiAffinity Cause = "anti-affinity with"
+	Skew            Cause = "would skew the spread over"
+)
+
+// Obstacle is one reason why a node cannot run a pod.
+type Obstacle struct {
+	Cause Cause
+	// Subject names the taint, volume, class, driver, resource, pod or topology key that the cause is about, if any.
+	Subject string
+}
+
+func (o Obstacle) String() string {
+	if o.Subject == "" {
+		return string(o.Cause)
+	}
+	return fmt.Sprintf("%s %s", o.Cause, o.Subject)
+}
+
+// Fit answers, as the scheduler would, where a pod could run if it were scheduled anew: the node that it has, and the
+// room that it takes there, do not count. It holds until the next Move.
+type Fit struct {
+	world    *WhatIf
+	pod      *Pod
+	current  *Node
+	demands  constraints
+	selector nodeaffinity.RequiredNodeAffinity
+	affinity nodeaffinity.RequiredNodeAffinity
+	// preferred is nil if the pod prefers no nodes.
+	preferred *nodeaffinity.PreferredSchedulingTerms
+	storage   storageFit
+	peers     peerFit
+	spreads   []spreadFit
+}
+
+// Fit prepares the questions about one pod.
+func (w *WhatIf) Fit(pod *Pod) *Fit {
+	demands := pod.demands()
+	f := &Fit{
+		world:    w,
+		pod:      pod,
+		current:  w.nodeOf(pod),
+		demands:  demands,
+		selector: nodeaffinity.NewRequiredNodeAffinity(demands.nodeSelector, nil),
+		affinity: nodeaffinity.NewRequiredNodeAffinity(nil, &v1.Affinity{NodeAffinity: demands.nodeAffinity}),
+		storage:  newStorageFit(w.snapshot, pod),
+		peers:    newPeerFit(w, pod),
+	}
+	if demands.nodeAffinity != nil {
+		// Terms that do not parse express no preference.
+		f.preferred, _ = nodeaffinity.NewPreferredSchedulingTerms(demands.nodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+	}
+	f.spreads = newSpreadFits(f)
+	return f
+}
+
+// Allows reports whether the node can run the pod.
+func (f *Fit) Allows(node *Node) bool {
+	return f.check(node, func(Obstacle) bool { return false })
+}
+
+// Obstacles returns everything that keeps the pod off a node.
+func (f *Fit) Obstacles(node *Node) []Obstacle {
+	var all []Obstacle
+	f.check(node, func(o Obstacle) bool {
+		all = append(all, o)
+		return true
+	})
+	return all
+}
+
+// report takes an obstacle, and says whether to look for more.
+type report func(Obstacle) bool
+
+// check returns false as soon as found does.
+func (f *Fit) check(node *Node, found report) bool {
+	return f.checkNode(node, found) &&
+		f.storage.check(node, found) &&
+		f.checkRoom(node, found) &&
+		f.peers.check(node, found) &&
+		f.checkSpread(node, found)
+}
+
+func (f *Fit) checkNode(node *Node, found report) bool {
+	if !node.Ready && !found(Obstacle{Cause: NodeNotReady}) {
+		return false
+	}
+	cordon := v1.Taint{Key: v1.TaintNodeUnschedulable, Effect: v1.TaintEffectNoSchedule}
+	if node.Cordoned && !f.pod.Tolerates(cordon) && !found(Obstacle{Cause: NodeCordoned}) {
+		return false
+	}
+	for _, taint := range node.Taints {
+		if f.repelledBy(taint) && !restates(node, taint) && !found(Obstacle{Untolerated, taint.ToString()}) {
+			return false
+		}
+	}
+	return (selects(f.selector, node) || found(Obstacle{Cause: NodeSelector})) &&
+		(selects(f.affinity, node) || found(Obstacle{Cause: NodeAffinity}))
+}
+
+func (f *Fit) repelledBy(taint v1.Taint) bool {
+	return taint.Effect != v1.TaintEffectPreferNoSchedule && !f.pod.Tolerates(taint)
+}
+
+// restates reports whether a taint only repeats that the node is cordoned or not ready.
+func restates(node *Node, taint v1.Taint) bool {
+	switch taint.Key {
+	case v1.TaintNodeUnschedulable:
+		return node.Cordoned && taint.Effect == v1.TaintEffectNoSchedule
+	case v1.TaintNodeNotReady, v1.TaintNodeUnreachable:
+		return !node.Ready
+	}
+	return false
+}
+
+func (f *Fit) loadOn(node *Node) load {
+	l := f.world.loadOn(node)
+	if f.current != nil && f.current.Name == node.Name {
+		return l.plus(f.pod, -1)
+	}
+	return l
+}
+
+func (f *Fit) checkRoom(node *Node, found report) bool {
+	used := f.loadOn(node)
+	for _, name := range used.lacking(node, f.pod) {
+		if !found(Obstacle{Insufficient, string(name)}) {
+			return false
+		}
+	}
+	if len(f.demands.hostPorts) > 0 {
+		for _, other := range f.world.neighbours(f.pod, node) {
+			if portsCollide(f.demands.hostPorts, other.demands().hostPorts) && !found(Obstacle{HostPortTaken, other.Key().String()}) {
+				return false
+			}
+		}
+	}
+	return f.checkAttachLimits(node, used, found)
+}
+
+func portsCollide(wanted, taken []v1.ContainerPort) bool {
+	anyAddress := func(p v1.ContainerPort) bool { return p.HostIP == "" || p.HostIP == "0.0.0.0" }
+	for _, a := range wanted {
+		if slices.ContainsFunc(taken, func(b v1.ContainerPort) bool {
+			return a.HostPort == b.HostPort && cmp.Or(a.Protocol, v1.ProtocolTCP) == cmp.Or(b.Protocol, v1.ProtocolTCP) &&
+				(a.HostIP == b.HostIP || anyAddress(a) || anyAddress(b))
+		}) {
+			return true
+		}
+	}
+	return false
+}
+
+// Liking says how well a node meets a pod's preferences.
+type Liking struct {
+	// softTaints counts the PreferNoSchedule taints that the pod does not tolerate.
+	softTaints int
+	weight     int64
+}
+
+// Compare is positive if l is the better one. Taints come first, as they weigh most with the scheduler.
+func (l Liking) Compare(other Liking) int {
+	return cmp.Or(cmp.Compare(other.softTaints, l.softTaints), cmp.Compare(l.weight, other.weight))
+}
+
+// Liking rates a node by PreferNoSchedule taints and by preferred node affinity, pod affinity and anti-affinity.
+func (f *Fit) Liking(node *Node) Liking {
+	liking := Liking{weight: f.peers.weight(node)}
+	if f.preferred != nil {
+		liking.weight += f.preferred.Score(node.selectable)
+	}
+	for _, taint := range node.Taints {
+		if taint.Effect == v1.TaintEffectPreferNoSchedule && !f.pod.Tolerates(taint) {
+			liking.softTaints++
+		}
+	}
+	return liking
+}
+
+// Best returns the node that the scheduler would most likely pick: the best liked of those that can run the pod, and
+// among equals the emptiest. It returns nil if none can.
+func (f *Fit) Best(nodes []*Node) *Node {
+	var (
+		best       *Node
+		bestLiking Liking
+		bestShare  float64
+	)
+	for _, node := range nodes {
+		if !f.Allows(node) {
+			continue
+		}
+		liking, share := f.Liking(node), f.loadOn(node).share(node)
+		if best == nil || cmp.Or(liking.Compare(bestLiking), cmp.Compare(bestShare, share)) > 0 {
+			best, bestLiking, bestShare = node, liking, share
+		}
+	}
+	return best
+}
+
+// AllowsLabels reports whether a node could suit the pod's nodeSelector and node affinity if it has the given labels,
+// whatever others it has.
+func (f *Fit) AllowsLabels(known map[string]string) bool {
+	for key, wanted := range f.demands.nodeSelector {
+		if value, found := known[key]; found && value != wanted {
+			return false
+		}
+	}
+	if f.demands.nodeAffinity == nil || f.demands.nodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return true
+	}
+	node := &Node{selectable: selectable("", known)}
+	terms := f.demands.nodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+	return slices.ContainsFunc(terms, func(term v1.NodeSelectorTerm) bool {
+		if slices.ContainsFunc(term.MatchFields, func(e v1.NodeSelectorRequirement) bool { return e.Operator == v1.NodeSelectorOpIn }) {
+			return false // It asks for a node by name.
+		}
+		decidable := slices.DeleteFunc(slices.Clone(term.MatchExpressions), func(e v1.NodeSelectorRequirement) bool {
+			_, found := known[e.Key]
+			return !found
+		})
+		return len(decidable) == 0 || selects(nodeaffinity.NewLazyErrorNodeSelector(
+			&v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{{MatchExpressions: decidable}}}), node)
+	})
+}

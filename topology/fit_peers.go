@@ -1,0 +1,216 @@
+package topology
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+)
+
+// A domain is the nodes that share one label, such as a zone or a host name.
+type domain = label
+
+func domainOf(node *Node, key string) (domain, bool) {
+	value, found := node.Labels[key]
+	return domain{key, value}, found
+}
+
+// peerFit is what pod affinity and anti-affinity, the pod's own and its neighbours', ask of a node.
+type peerFit struct {
+	attract []podTerm
+	// attractive holds the domains with a pod that matches every affinity term.
+	attractive map[domain]bool
+	// first lets the first pod of a group that attracts itself go anywhere.
+	first bool
+	// repellent holds, for each domain that is ruled out, a pod that is the reason.
+	repellent     map[domain]*Pod
+	repellentKeys []string
+	weights       map[domain]int64
+	weightKeys    []string
+}
+
+func newPeerFit(w *WhatIf, pod *Pod) peerFit {
+	s, demands := w.snapshot, pod.demands()
+	f := peerFit{attract: demands.attract, attractive: map[domain]bool{}, repellent: map[domain]*Pod{}, weights: map[domain]int64{}}
+	f.findAttractive(w, pod)
+	for _, term := range demands.repel {
+		for other, node := range w.placed(pod, s.candidates(term.selector)...) {
+			if term.matches(s, other) {
+				f.ruleOut(node, term.topologyKey, other)
+			}
+		}
+	}
+	shunning := [][]*Pod{s.podsByShunned[label{}]}
+	for _, l := range pod.labels {
+		shunning = append(shunning, s.podsByShunned[l])
+	}
+	for other, node := range w.placed(pod, shunning...) {
+		for _, term := range other.demands().repel {
+			if term.matches(s, pod) {
+				f.ruleOut(node, term.topologyKey, other)
+			}
+		}
+	}
+	for _, term := range demands.prefer {
+		f.weightKeys = appendOnce(f.weightKeys, term.topologyKey)
+		for other, node := range w.placed(pod, s.candidates(term.selector)...) {
+			if d, found := domainOf(node, term.topologyKey); found && term.matches(s, other) {
+				f.weights[d] += term.weight
+			}
+		}
+	}
+	slices.Sort(f.repellentKeys)
+	return f
+}
+
+func (f *peerFit) findAttractive(w *WhatIf, pod *Pod) {
+	if len(f.attract) == 0 {
+		return
+	}
+	matchesAll := func(p *Pod) bool {
+		return !slices.ContainsFunc(f.attract, func(t podTerm) bool { return !t.matches(w.snapshot, p) })
+	}
+	for other, node := range w.placed(pod, w.snapshot.candidates(f.attract[0].selector)...) {
+		if !matchesAll(other) {
+			continue
+		}
+		for _, term := range f.attract {
+			if d, found := domainOf(node, term.topologyKey); found {
+				f.attractive[d] = true
+			}
+		}
+	}
+	f.first = len(f.attractive) == 0 && matchesAll(pod)
+}
+
+func (f *peerFit) ruleOut(node *Node, key string, because *Pod) {
+	d, found := domainOf(node, key)
+	if !found {
+		return
+	}
+	f.repellentKeys = appendOnce(f.repellentKeys, key)
+	// The first by name, so that the reason given does not depend on the order of a cache.
+	if known := f.repellent[d]; known == nil || because.Name < known.Name {
+		f.repellent[d] = because
+	}
+}
+
+func appendOnce(keys []string, key string) []string {
+	if slices.Contains(keys, key) {
+		return keys
+	}
+	return append(keys, key)
+}
+
+func (f *peerFit) check(node *Node, found report) bool {
+	for _, term := range f.attract {
+		d, labelled := domainOf(node, term.topologyKey)
+		if near := labelled && (f.first || f.attractive[d]); !near && !found(Obstacle{PodAffinity, term.topologyKey}) {
+			return false
+		}
+	}
+	for _, key := range f.repellentKeys {
+		if d, labelled := domainOf(node, key); labelled && f.repellent[d] != nil &&
+			!found(Obstacle{PodAntiAffinity, f.repellent[d].Key().String()}) {
+			return false
+		}
+	}
+	return true
+}
+
+func (f *peerFit) weight(node *Node) int64 {
+	var sum int64
+	for _, key := range f.weightKeys {
+		if d, found := domainOf(node, key); found {
+			sum += f.weights[d]
+		}
+	}
+	return sum
+}
+
+// spreadFit is one DoNotSchedule topology spread constraint.
+type spreadFit struct {
+	key string
+	// counts holds the matching pods of each domain that counts.
+	counts map[string]int
+	// most is the highest count that a domain may have and still take the pod.
+	most int
+}
+
+func newSpreadFits(f *Fit) []spreadFit {
+	var fits []spreadFit
+	for _, constraint := range f.demands.spread {
+		fits = append(fits, newSpreadFit(f, constraint))
+	}
+	return fits
+}
+
+func newSpreadFit(f *Fit, constraint v1.TopologySpreadConstraint) spreadFit {
+	s := f.world.snapshot
+	fit := spreadFit{key: constraint.TopologyKey, counts: map[string]int{}}
+	for _, node := range s.nodes {
+		if f.countsForSpread(node, constraint) {
+			fit.counts[node.Labels[fit.key]] = 0
+		}
+	}
+	selector := spreadSelector(f.pod, constraint)
+	if !selector.Empty() {
+		for other, node := range f.world.placed(f.pod, s.candidates(selector)...) {
+			if other.Namespace == f.pod.Namespace && !other.Terminating && selector.Matches(other.labels) && f.countsForSpread(node, constraint) {
+				fit.counts[node.Labels[fit.key]]++
+			}
+		}
+	}
+	least := 0
+	if len(fit.counts) > 0 && (constraint.MinDomains == nil || len(fit.counts) >= int(*constraint.MinDomains)) {
+		least = len(s.pods) + len(f.world.arrivals)
+		for _, count := range fit.counts {
+			least = min(least, count)
+		}
+	}
+	fit.most = least + int(constraint.MaxSkew)
+	if selector.Matches(f.pod.labels) {
+		fit.most--
+	}
+	return fit
+}
+
+func spreadSelector(pod *Pod, constraint v1.TopologySpreadConstraint) labels.Selector {
+	selector := parseSelector(constraint.LabelSelector)
+	for _, key := range constraint.MatchLabelKeys {
+		if value, found := pod.labels.Lookup(key); found {
+			if requirement, err := labels.NewRequirement(key, selection.Equals, []string{value}); err == nil {
+				selector = selector.Add(*requirement)
+			}
+		}
+	}
+	return selector
+}
+
+func (f *Fit) countsForSpread(node *Node, constraint v1.TopologySpreadConstraint) bool {
+	for _, c := range f.demands.spread {
+		if _, found := node.Labels[c.TopologyKey]; !found {
+			return false
+		}
+	}
+	if policy := constraint.NodeAffinityPolicy; policy == nil || *policy == v1.NodeInclusionPolicyHonor {
+		if !selects(f.selector, node) || !selects(f.affinity, node) {
+			return false
+		}
+	}
+	if policy := constraint.NodeTaintsPolicy; policy != nil && *policy == v1.NodeInclusionPolicyHonor {
+		return !slices.ContainsFunc(node.Taints, f.repelledBy)
+	}
+	return true
+}
+
+func (f *Fit) checkSpread(node *Node, found report) bool {
+	for _, spread := range f.spreads {
+		value, labelled := node.Labels[spread.key]
+		if (!labelled || spread.counts[value] > spread.most) && !found(Obstacle{Skew, spread.key}) {
+			return false
+		}
+	}
+	return true
+}

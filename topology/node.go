@@ -1,0 +1,154 @@
+package topology
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Node is a Kubernetes node.
+type Node struct {
+	Name            string
+	UID             types.UID
+	ResourceVersion string
+	Created         time.Time
+	Labels          map[string]string
+	// Annotations holds only ours.
+	Annotations map[string]string
+	Taints      []v1.Taint
+	Cordoned    bool
+	Ready       bool
+	// ReadyChanged is when Ready last changed, or zero if the node does not say.
+	ReadyChanged time.Time
+
+	allocatable resources
+	// selectable is the name and labels, in the form that node selectors take.
+	selectable *v1.Node
+	// registeredAs names the node whose drivers this one has: itself, unless it is a twin.
+	registeredAs string
+}
+
+func newNode(node *v1.Node) *Node {
+	n := &Node{
+		Name:            node.Name,
+		UID:             node.UID,
+		ResourceVersion: node.ResourceVersion,
+		Created:         node.CreationTimestamp.Time,
+		Labels:          node.Labels,
+		Annotations:     ours(node.Annotations),
+		Taints:          node.Spec.Taints,
+		Cordoned:        node.Spec.Unschedulable,
+		allocatable:     newResources(node.Status.Allocatable),
+		selectable:      selectable(node.Name, node.Labels),
+		registeredAs:    node.Name,
+	}
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == v1.NodeReady {
+			n.Ready = condition.Status == v1.ConditionTrue
+			n.ReadyChanged = condition.LastTransitionTime.Time
+		}
+	}
+	return n
+}
+
+func selectable(name string, nodeLabels map[string]string) *v1.Node {
+	return &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: nodeLabels}}
+}
+
+// Twin returns an empty node like n, such as an autoscaler would add, with the given labels changed.
+func (n *Node) Twin(name string, changed map[string]string) *Node {
+	twin := *n
+	twin.Name = name
+	twin.Labels = map[string]string{}
+	maps.Copy(twin.Labels, n.Labels)
+	maps.Copy(twin.Labels, changed)
+	twin.Labels[v1.LabelHostname] = name
+	twin.selectable = selectable(name, twin.Labels)
+	return &twin
+}
+
+// Virtual reports whether a virtual kubelet runs the node. Its readiness then says nothing about its workloads.
+func (n *Node) Virtual() bool {
+	return n.Labels["type"] == "virtual-kubelet" ||
+		slices.ContainsFunc(n.Taints, func(t v1.Taint) bool { return t.Key == "virtual-kubelet.io/provider" })
+}
+
+func (n *Node) position(s *Snapshot) (int, bool) {
+	return slices.BinarySearchFunc(s.nodes, n.Name, func(other *Node, name string) int {
+		return strings.Compare(other.Name, name)
+	})
+}
+
+func (n *Node) addTo(s *Snapshot) {
+	i, _ := n.position(s)
+	s.nodes = slices.Insert(s.nodes, i, n)
+	s.nodesByName[n.Name] = n
+}
+
+func (n *Node) removeFrom(s *Snapshot) {
+	if i, found := n.position(s); found {
+		s.nodes = slices.Delete(s.nodes, i, i+1)
+		delete(s.nodesByName, n.Name)
+	}
+}
+
+// Registration is a CSINode: the drivers that run on a node.
+type Registration struct {
+	Node    string
+	Drivers []storagev1.CSINodeDriver
+}
+
+func newRegistration(node *storagev1.CSINode) *Registration {
+	return &Registration{Node: node.Name, Drivers: node.Spec.Drivers}
+}
+
+func (r *Registration) addTo(s *Snapshot) {
+	s.registrations[r.Node] = r
+	r.count(s, 1)
+}
+
+func (r *Registration) removeFrom(s *Snapshot) {
+	if old := s.registrations[r.Node]; old != nil {
+		old.count(s, -1)
+		delete(s.registrations, r.Node)
+	}
+}
+
+func (r *Registration) count(s *Snapshot, delta int) {
+	for _, driver := range r.Drivers {
+		s.driverNodes[driver.Name] += delta
+		keys := s.driverKeys[driver.Name]
+		if keys == nil {
+			keys = map[string]int{}
+			s.driverKeys[driver.Name] = keys
+		}
+		for _, key := range driver.TopologyKeys {
+			if keys[key] += delta; keys[key] == 0 {
+				delete(keys, key)
+			}
+		}
+	}
+}
+
+// DriverOn returns what a driver has registered on a node, or nil if it does not run there.
+func (s *Snapshot) DriverOn(node, driver string) *storagev1.CSINodeDriver {
+	if registration := s.registrations[node]; registration != nil {
+		for i := range registration.Drivers {
+			if registration.Drivers[i].Name == driver {
+				return &registration.Drivers[i]
+			}
+		}
+	}
+	return nil
+}
+
+// TopologyKeys returns, sorted, every topology key that the driver registers on some node.
+func (s *Snapshot) TopologyKeys(driver string) []string {
+	return slices.Sorted(maps.Keys(s.driverKeys[driver]))
+}

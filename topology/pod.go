@@ -1,0 +1,159 @@
+package topology
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	resourcehelper "k8s.io/component-helpers/resource"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/storage/ephemeral"
+	csitranslation "k8s.io/csi-translation-lib"
+	"k8s.io/klog/v2"
+)
+
+// Pod is a Kubernetes pod. Clusters hold many, so it keeps little.
+type Pod struct {
+	Namespace, Name string
+	UID             types.UID
+	Created         time.Time
+	// Node is empty until the pod is scheduled.
+	Node string
+	// Claims names the pod's claims, generic ephemeral ones included.
+	Claims []string
+	// InlineDisks are the in-tree disks that the pod names itself, with no claim.
+	InlineDisks []Disk
+	Tolerations []v1.Toleration
+	Finalizers  []string
+	// Terminating means that the pod has a deletionTimestamp.
+	Terminating bool
+	// Finished means phase Succeeded or Failed.
+	Finished bool
+
+	labels   labelList
+	requests resources
+	// constraints is nil for a pod that has none.
+	constraints *constraints
+}
+
+// NewPod cuts a pod down. The pod need not exist: one made from a template can be fitted too.
+func NewPod(pod *v1.Pod) *Pod {
+	p := &Pod{
+		Namespace:   pod.Namespace,
+		Name:        pod.Name,
+		UID:         pod.UID,
+		Created:     pod.CreationTimestamp.Time,
+		Node:        pod.Spec.NodeName,
+		Tolerations: pod.Spec.Tolerations,
+		Finalizers:  pod.Finalizers,
+		Terminating: pod.DeletionTimestamp != nil,
+		Finished:    pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed,
+		labels:      newLabelList(pod.Labels),
+		requests:    newResources(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})),
+		constraints: newConstraints(pod),
+	}
+	translator := csitranslation.New()
+	for i := range pod.Spec.Volumes {
+		switch volume := &pod.Spec.Volumes[i]; {
+		case volume.PersistentVolumeClaim != nil:
+			p.Claims = append(p.Claims, volume.PersistentVolumeClaim.ClaimName)
+		case volume.Ephemeral != nil:
+			p.Claims = append(p.Claims, ephemeral.VolumeClaimName(pod, volume))
+		case translator.IsInlineMigratable(volume):
+			// What cannot be translated gets no VolumeAttachment either.
+			if pv, err := translator.TranslateInTreeInlineVolumeToCSI(klog.Logger{}, volume, pod.Namespace); err == nil {
+				p.InlineDisks = append(p.InlineDisks, diskOf(&pv.Spec))
+			}
+		}
+	}
+	slices.Sort(p.Claims)
+	p.Claims = slices.Compact(p.Claims)
+	return p
+}
+
+// Key returns the pod's namespace and name.
+func (p *Pod) Key() types.NamespacedName {
+	return types.NamespacedName{Namespace: p.Namespace, Name: p.Name}
+}
+
+// Tolerates reports whether some toleration of the pod matches the taint.
+func (p *Pod) Tolerates(taint v1.Taint) bool {
+	// The API admits Gt and Lt only where they are switched on.
+	const comparisons = true
+	return corev1helpers.TolerationsTolerateTaint(klog.Logger{}, p.Tolerations, &taint, comparisons)
+}
+
+func (p *Pod) addTo(s *Snapshot) {
+	s.pods[p.Key()] = p
+	s.podsByNode.add(p.Node, p)
+	for _, claim := range p.Claims {
+		s.podsByClaim.add(types.NamespacedName{Namespace: p.Namespace, Name: claim}, p)
+	}
+	if !p.occupiesNode() {
+		return
+	}
+	s.loads[p.Node] = s.loads[p.Node].plus(p, 1)
+	for _, l := range p.labels {
+		s.podsByLabel.add(l, p)
+	}
+	for _, l := range p.shunnedLabels() {
+		s.podsByShunned.add(l, p)
+	}
+}
+
+func (p *Pod) removeFrom(s *Snapshot) {
+	old := s.pods[p.Key()]
+	if old == nil {
+		return
+	}
+	delete(s.pods, old.Key())
+	s.podsByNode.remove(old.Node, old)
+	for _, claim := range old.Claims {
+		s.podsByClaim.remove(types.NamespacedName{Namespace: old.Namespace, Name: claim}, old)
+	}
+	if !old.occupiesNode() {
+		return
+	}
+	if s.loads[old.Node] = s.loads[old.Node].plus(old, -1); s.loads[old.Node].pods == 0 {
+		delete(s.loads, old.Node)
+	}
+	for _, l := range old.labels {
+		s.podsByLabel.remove(l, old)
+	}
+	for _, l := range old.shunnedLabels() {
+		s.podsByShunned.remove(l, old)
+	}
+}
+
+func (p *Pod) occupiesNode() bool { return p.Node != "" && !p.Finished }
+
+// labelList is a labels.Labels that takes a fraction of a map's memory.
+type labelList []label
+
+func newLabelList(entries map[string]string) labelList {
+	list := make(labelList, 0, len(entries))
+	for key, value := range entries {
+		list = append(list, label{key, value})
+	}
+	return list
+}
+
+func (l labelList) Lookup(key string) (string, bool) {
+	for _, entry := range l {
+		if entry.key == key {
+			return entry.value, true
+		}
+	}
+	return "", false
+}
+
+func (l labelList) Has(key string) bool {
+	_, found := l.Lookup(key)
+	return found
+}
+
+func (l labelList) Get(key string) string {
+	value, _ := l.Lookup(key)
+	return value
+}

@@ -1,0 +1,82 @@
+package topology
+
+import (
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// resources are amounts requested or offered: CPU in thousandths, the rest in units.
+type resources struct {
+	cpu, memory int64
+	other       map[v1.ResourceName]int64
+}
+
+func newResources(list v1.ResourceList) resources {
+	var r resources
+	for name, quantity := range list {
+		switch name {
+		case v1.ResourceCPU:
+			r.cpu = quantity.MilliValue()
+		case v1.ResourceMemory:
+			r.memory = quantity.Value()
+		default:
+			if r.other == nil {
+				r.other = map[v1.ResourceName]int64{}
+			}
+			r.other[name] = quantity.Value()
+		}
+	}
+	return r
+}
+
+// load is what a node's pods take from it.
+type load struct {
+	resources
+	pods int64
+	// volumes counts a shared claim once for each pod, so it is an upper bound.
+	volumes int64
+}
+
+// plus returns the load with a pod added (sign 1) or taken away (sign -1).
+func (l load) plus(pod *Pod, sign int64) load {
+	l.pods += sign
+	l.volumes += sign * int64(len(pod.Claims)+len(pod.InlineDisks))
+	l.cpu += sign * pod.requests.cpu
+	l.memory += sign * pod.requests.memory
+	if len(pod.requests.other) > 0 {
+		other := map[v1.ResourceName]int64{}
+		maps.Copy(other, l.other)
+		for name, amount := range pod.requests.other {
+			other[name] += sign * amount
+		}
+		l.other = other
+	}
+	return l
+}
+
+// lacking returns, sorted, the resources of which a node with this load has too little for a pod.
+func (l load) lacking(node *Node, pod *Pod) []v1.ResourceName {
+	var short []v1.ResourceName
+	check := func(name v1.ResourceName, wanted, used, offered int64) {
+		if wanted > 0 && wanted > offered-used {
+			short = append(short, name)
+		}
+	}
+	check(v1.ResourceCPU, pod.requests.cpu, l.cpu, node.allocatable.cpu)
+	check(v1.ResourceMemory, pod.requests.memory, l.memory, node.allocatable.memory)
+	if limit, stated := node.allocatable.other[v1.ResourcePods]; stated {
+		check(v1.ResourcePods, 1, l.pods, limit)
+	}
+	for name, amount := range pod.requests.other {
+		check(name, amount, l.other[name], node.allocatable.other[name])
+	}
+	slices.Sort(short)
+	return short
+}
+
+// share is how much of a node's CPU and memory the load takes, from 0 to 2.
+func (l load) share(node *Node) float64 {
+	return float64(l.cpu)/float64(max(node.allocatable.cpu, 1)) + float64(l.memory)/float64(max(node.allocatable.memory, 1))
+}
