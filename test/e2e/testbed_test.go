@@ -1,0 +1,76 @@
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
+)
+
+// The tests in this file run stock Kubernetes alone, to show that the testbed is sound.
+
+func TestStockMovesAPodOffAFencedNode(t *testing.T) {
+	t.Parallel()
+	w := bed.World(t, testbed.Options{Mode: testbed.Stock})
+	w.AddNodes("a1", "a2") // both in zone-a
+	class := w.Class("disk", testbed.WaitForConsumer)
+	w.Create(class, w.StatefulSet("db", 1, class))
+	dead := w.Node(w.WaitRunning("db-0").Spec.NodeName)
+
+	dead.Kill()
+	dead.Fence(corev1.TaintEffectNoExecute)
+
+	dead.WaitDetached()
+	moved := w.WaitRunning("db-0")
+	if got := w.DiskOf("data-db-0").Writers; moved.Spec.NodeName == dead.Name || !slices.Equal(got, []string{moved.Spec.NodeName}) {
+		t.Errorf("db-0 left %s for %s, and its disk is written from %v", dead.Name, moved.Spec.NodeName, got)
+	}
+}
+
+func TestLedgerSeesADetachFromALiveWriter(t *testing.T) {
+	t.Parallel()
+	w := bed.World(t, testbed.Options{Mode: testbed.Stock})
+	node := w.AddNodes("a1")[0]
+	class := w.Class("disk", testbed.WaitForConsumer)
+	w.Create(class, w.Claim("data", class), w.Pod("db", "data"))
+	w.WaitRunning("db")
+
+	node.Partition()
+	w.Delete(&node.Attachments()[0])
+	node.WaitDetached()
+
+	if harm := w.Cloud.TakeHarm(); harm == nil || !strings.Contains(harm.Error(), "was writing") {
+		t.Errorf("harm = %v, want a detach from a writer", harm)
+	}
+}
+
+func TestTestbedPlaysRestoresInTreeVolumesAndReplicas(t *testing.T) {
+	t.Parallel()
+	w := bed.World(t, testbed.Options{Mode: testbed.Stock, Replicas: 2, Driver: simdriver.Config{
+		Name: "cinder.csi.openstack.org", Pick: simdriver.FirstPreferred,
+	}})
+	w.AddNodes("a1")
+	class := w.Class("disk", testbed.Immediate)
+	w.Cloud.AddDisk("old-disk", "zone-a")
+	inTree, claim := w.StaticVolume("old", nil, "")
+	inTree.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{Cinder: &corev1.CinderPersistentVolumeSource{VolumeID: "old-disk"}}
+	w.Create(class, inTree, claim, w.Claim("source", class))
+	w.Snapshot("backup", "source")
+	w.Create(w.Restore("restored", class, "backup"), w.Clone("clone", class, "source"), w.Pod("db", "old", "restored", "clone"))
+
+	w.WaitRunning("db")
+
+	if got := len(w.DiskOf("old").Writers); got != 1 {
+		t.Errorf("the in-tree disk has %d writers, want 1", got)
+	}
+	leader := w.Leader("attacher")
+	for _, c := range w.Controllers {
+		if leads := strings.Contains(c.Attacher.Log(), "Starting CSI attacher"); leads != (c == leader) {
+			t.Errorf("%s: attacher works = %t, but the leader is %s", c.Name, leads, leader.Name)
+		}
+	}
+}

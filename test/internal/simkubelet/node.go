@@ -1,0 +1,144 @@
+package simkubelet
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/csi-translation-lib/plugins"
+)
+
+func (k *Kubelet) register(ctx context.Context) error {
+	client := k.fleet.client
+	node := k.machine.Node.DeepCopy()
+	metav1.SetMetaDataAnnotation(&node.ObjectMeta, "volumes.kubernetes.io/controller-managed-attach-detach", "true")
+	node.Status.Conditions = []corev1.NodeCondition{readyCondition(corev1.ConditionTrue, "KubeletReady")}
+	node, err := client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		node, err = client.CoreV1().Nodes().Get(ctx, k.name, metav1.GetOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("register node %s: %w", k.name, err)
+	}
+	k.reported = node
+
+	csiNode := &storagev1.CSINode{ObjectMeta: ownedBy(node), Spec: storagev1.CSINodeSpec{Drivers: k.machine.Drivers}}
+	csiNode.Annotations = map[string]string{corev1.MigratedPluginsAnnotationKey: strings.Join([]string{
+		plugins.AWSEBSInTreePluginName, plugins.AzureDiskInTreePluginName, plugins.CinderInTreePluginName,
+		plugins.GCEPDInTreePluginName, plugins.VSphereInTreePluginName,
+	}, ",")}
+	_, err = client.StorageV1().CSINodes().Create(ctx, csiNode, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) { // It may be an earlier node's, and about to be collected.
+		_, err = client.StorageV1().CSINodes().Patch(ctx, k.name, types.MergePatchType,
+			marshal(map[string]any{"metadata": ownedBy(node)}), metav1.PatchOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("register CSINode %s: %w", k.name, err)
+	}
+	return k.RenewLease(ctx)
+}
+
+// RenewLease renews the node's Lease once. A connected kubelet does so every 10 s.
+func (k *Kubelet) RenewLease(ctx context.Context) error {
+	leases := k.fleet.client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
+	spec := coordinationv1.LeaseSpec{HolderIdentity: &k.name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())}
+	_, err := leases.Patch(ctx, k.name, types.MergePatchType, marshal(map[string]any{"spec": spec}), metav1.PatchOptions{})
+	if !apierrors.IsNotFound(err) {
+		return err
+	}
+	node, err := k.fleet.client.CoreV1().Nodes().Get(ctx, k.name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	_, err = leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: ownedBy(node), Spec: spec}, metav1.CreateOptions{})
+	return err
+}
+
+// MarkUnreachable does at once what the controller manager does after some 50 s without a Lease renewal:
+// the node's Ready condition becomes Unknown, and its pods' False. The taints that follow are left to it.
+func (k *Kubelet) MarkUnreachable(ctx context.Context) error {
+	client := k.fleet.client.CoreV1()
+	_, err := client.Nodes().PatchStatus(ctx, k.name, statusPatch(map[string]any{
+		"conditions": []corev1.NodeCondition{readyCondition(corev1.ConditionUnknown, "NodeStatusUnknown")},
+	}))
+	if err != nil {
+		return err
+	}
+	pods, err := client.Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + k.name})
+	if err != nil {
+		return err
+	}
+	for i := range pods.Items {
+		err = errors.Join(err, k.patchPod(ctx, &pods.Items[i], map[string]any{"conditions": podConditions(corev1.ConditionFalse, corev1.PodReady)}))
+	}
+	return err
+}
+
+// node returns the newer of the cached node and the one that we last wrote.
+func (k *Kubelet) node() *corev1.Node {
+	revision := func(node *corev1.Node) uint64 {
+		number, _ := strconv.ParseUint(node.ResourceVersion, 10, 64) // always etcd's revision here
+		return number
+	}
+	if cached, err := k.fleet.nodes.Get(k.name); err == nil && revision(cached) > revision(k.reported) {
+		return cached
+	}
+	return k.reported
+}
+
+func (k *Kubelet) reportNode(ctx context.Context, inUse []corev1.UniqueVolumeName) error {
+	node, status := k.node(), map[string]any{}
+	if !slices.Equal(node.Status.VolumesInUse, inUse) {
+		status["volumesInUse"] = inUse
+	}
+	if !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	}) {
+		conditions := []corev1.NodeCondition{readyCondition(corev1.ConditionTrue, "KubeletReady")}
+		for _, pressure := range []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure} {
+			conditions = append(conditions, corev1.NodeCondition{Type: pressure, Status: corev1.ConditionFalse, Reason: "KubeletHasEnough"})
+		}
+		status["conditions"] = conditions
+	}
+	if len(status) == 0 {
+		return nil
+	}
+	node, err := k.fleet.client.CoreV1().Nodes().PatchStatus(ctx, k.name, statusPatch(status))
+	if err != nil {
+		return err
+	}
+	k.reported = node
+	return nil
+}
+
+func readyCondition(status corev1.ConditionStatus, reason string) corev1.NodeCondition {
+	now := metav1.Now()
+	return corev1.NodeCondition{Type: corev1.NodeReady, Status: status, Reason: reason, LastHeartbeatTime: now, LastTransitionTime: now}
+}
+
+func ownedBy(node *corev1.Node) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Name:            node.Name,
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}},
+	}
+}
+
+func statusPatch(status map[string]any) []byte { return marshal(map[string]any{"status": status}) }
+
+func marshal(patch map[string]any) []byte {
+	data, err := json.Marshal(patch)
+	if err != nil {
+		panic(err) // API types always encode
+	}
+	return data
+}

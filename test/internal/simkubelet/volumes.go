@@ -1,0 +1,114 @@
+package simkubelet
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	csitranslation "k8s.io/csi-translation-lib"
+	"k8s.io/klog/v2"
+)
+
+type volume struct{ driver, handle string }
+
+func (v volume) uniqueName() corev1.UniqueVolumeName {
+	return corev1.UniqueVolumeName("kubernetes.io/csi/" + v.driver + "^" + v.handle)
+}
+
+// AttachmentName returns the name that Kubernetes gives a VolumeAttachment.
+func AttachmentName(handle, driver, node string) string {
+	return fmt.Sprintf("csi-%x", sha256.Sum256([]byte(handle+driver+node)))
+}
+
+// CSISource returns a PV's CSI source, translated if the PV is in-tree, or nil if it has none.
+func CSISource(pv *corev1.PersistentVolume) *corev1.CSIPersistentVolumeSource {
+	if pv.Spec.CSI != nil {
+		return pv.Spec.CSI
+	}
+	if translated, err := csitranslation.New().TranslateInTreePVToCSI(klog.Background(), pv); err == nil {
+		return translated.Spec.CSI
+	}
+	return nil
+}
+
+func (f *Fleet) volumesOf(pod *corev1.Pod) ([]volume, error) {
+	var volumes []volume
+	for i := range pod.Spec.Volumes {
+		pv, err := f.persistentVolume(pod, &pod.Spec.Volumes[i])
+		if err != nil {
+			return nil, err
+		}
+		if pv == nil {
+			continue
+		}
+		if source := CSISource(pv); source != nil {
+			volumes = append(volumes, volume{source.Driver, source.VolumeHandle})
+		}
+	}
+	return volumes, nil
+}
+
+func (f *Fleet) persistentVolume(pod *corev1.Pod, v *corev1.Volume) (*corev1.PersistentVolume, error) {
+	claimName := pod.Name + "-" + v.Name
+	if v.PersistentVolumeClaim != nil {
+		claimName = v.PersistentVolumeClaim.ClaimName
+	} else if v.Ephemeral == nil {
+		if translator := csitranslation.New(); translator.IsInlineMigratable(v) {
+			return translator.TranslateInTreeInlineVolumeToCSI(klog.Background(), v, pod.Namespace)
+		}
+		return nil, nil //nolint:nilnil // Not a disk.
+	}
+	claim, err := f.claims.PersistentVolumeClaims(pod.Namespace).Get(claimName)
+	if err != nil {
+		return nil, err
+	}
+	return f.volumes.Get(claim.Spec.VolumeName)
+}
+
+// mountAll mounts the volumes that both the node's status and a live read of the attachment show as attached.
+func (k *Kubelet) mountAll(ctx context.Context, volumes []volume) (bool, error) {
+	attached := k.node().Status.VolumesAttached
+	for _, v := range volumes {
+		if k.mounts[v] {
+			continue
+		}
+		if !slices.ContainsFunc(attached, func(a corev1.AttachedVolume) bool { return a.Name == v.uniqueName() }) {
+			return false, nil
+		}
+		attachment, err := k.fleet.client.StorageV1().VolumeAttachments().Get(ctx, AttachmentName(v.handle, v.driver, k.name), metav1.GetOptions{})
+		if err != nil || !attachment.Status.Attached || attachment.DeletionTimestamp != nil {
+			return false, ignoreGone(err)
+		}
+		if disks := k.machine.Disks[v.driver]; disks != nil {
+			if err := disks.Mount(v.handle, k.name); err != nil {
+				return false, err
+			}
+		}
+		k.mounts[v] = true
+	}
+	return true, nil
+}
+
+func (k *Kubelet) unmountExcept(keep map[volume]bool) {
+	for v := range k.mounts {
+		if keep[v] {
+			continue
+		}
+		if disks := k.machine.Disks[v.driver]; disks != nil {
+			disks.Unmount(v.handle, k.name)
+		}
+		delete(k.mounts, v)
+	}
+}
+
+func uniqueNames(volumes map[volume]bool) []corev1.UniqueVolumeName {
+	var names []corev1.UniqueVolumeName
+	for v := range volumes {
+		names = append(names, v.uniqueName())
+	}
+	slices.Sort(names)
+	return names
+}

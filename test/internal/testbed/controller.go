@@ -1,0 +1,135 @@
+package testbed
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/proc"
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
+)
+
+// Controller is one replica of the driver's controller pod. Each of its parts can be killed and started alone.
+type Controller struct {
+	// Name is also the hostname of its processes when they elect leaders, and so starts their Lease identity.
+	Name   string
+	Driver *simdriver.Server
+	// Sidecar is csi-zonekeeper, and nil in Stock mode. The test fails if it ends by itself.
+	Sidecar *proc.Process
+	// Provisioner and Attacher start again when they exit, as they do when their socket drops.
+	Provisioner, Attacher *proc.Process
+	// Socket is the one that the stock sidecars call.
+	Socket string
+
+	w            *World
+	health, http proc.Port
+}
+
+// NewController prepares another controller pod from the world's options, and starts nothing.
+func (w *World) NewController() *Controller {
+	w.t.Helper()
+	c := &Controller{Name: fmt.Sprintf("controller-%d", len(w.Controllers)), w: w}
+	c.Driver = w.Cloud.NewServer(filepath.Join(w.Dir, c.Name+"-driver.sock"))
+	c.Socket = c.Driver.Socket
+	var err error
+	c.health, err = proc.ReservePort()
+	w.Must(err)
+	c.http, err = proc.ReservePort()
+	w.Must(err)
+	w.Controllers = append(w.Controllers, c)
+
+	options := w.options
+	link := []string{"--driver-name=" + w.Driver}
+	if options.Mode == Proxy {
+		c.Socket = filepath.Join(w.Dir, c.Name+"-proxy.sock")
+		link = []string{"--csi-address=" + c.Driver.Socket, "--listen-address=" + c.Socket}
+	}
+	if options.Mode != Stock {
+		c.Sidecar = c.newProcess("csi-zonekeeper", link, []string{
+			"--kubeconfig=" + w.SidecarKubeconfig, "--health-endpoint=" + c.health.Address(), "--http-endpoint=" + c.http.Address(),
+		}, options.SidecarArgs)
+		c.Sidecar.Supervised = false
+	}
+
+	stock := []string{"--csi-address=" + c.Socket, "--kubeconfig=" + w.Plane.Kubeconfig}
+	var tuning []string
+	if options.Tuned {
+		tuning = []string{"--kube-api-qps=200", "--kube-api-burst=400", "--worker-threads=500"}
+	}
+	c.Provisioner = c.newProcess("csi-provisioner", stock, options.ProvisionerArgs)
+	c.Attacher = c.newProcess("csi-attacher", stock, tuning, options.AttacherArgs)
+	return c
+}
+
+func (c *Controller) newProcess(program string, args ...[]string) *proc.Process {
+	c.w.t.Helper()
+	p := c.w.NewProcess(c.Name+"-"+program, program, slices.Concat(append([][]string{{"--v=2"}}, args...)...)...)
+	if c.w.options.Replicas > 1 {
+		p.Hostname = c.Name
+		p.Args = append(p.Args, "--leader-election", "--leader-election-namespace="+c.w.Namespace)
+	}
+	return p
+}
+
+// NewProcess prepares a supervised process that ends with the world, and does not start it. The name must be
+// unique in the world. The program is csi-zonekeeper, csi-provisioner, csi-attacher or another known tool.
+func (w *World) NewProcess(name, program string, args ...string) *proc.Process {
+	w.t.Helper()
+	path, err := w.bed.Tools.Path(w.ctx, program)
+	w.Must(err)
+	p := proc.New(proc.Spec{Name: name, Path: path, Args: args, LogPath: filepath.Join(w.Dir, name+".log"), Supervised: true})
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.processes = append(w.processes, p)
+	return p
+}
+
+// Controller returns the first controller pod.
+func (w *World) Controller() *Controller { return w.Controllers[0] }
+
+// Start starts every part that is not running, and waits until csi-zonekeeper is ready.
+func (c *Controller) Start() {
+	c.w.t.Helper()
+	c.w.Must(c.Driver.Start())
+	if c.Sidecar != nil {
+		c.w.Must(c.Sidecar.Start())
+		c.WaitHealthy("")
+		c.WaitHealthy("kubernetes")
+	}
+	c.w.Must(c.Provisioner.Start())
+	c.w.Must(c.Attacher.Start())
+}
+
+// Kill ends every part at once, as the death of the pod's node would.
+func (c *Controller) Kill() {
+	c.Provisioner.Kill()
+	c.Attacher.Kill()
+	if c.Sidecar != nil {
+		c.Sidecar.Kill()
+	}
+	c.Driver.Kill()
+}
+
+// Leader waits until the Lease whose name contains part has a holder, and returns that controller pod.
+// The attacher's Lease has "attacher" in its name, and csi-zonekeeper's "zonekeeper".
+func (w *World) Leader(part string) *Controller {
+	w.t.Helper()
+	var leader *Controller
+	w.Eventually("a leader of "+part, func() error {
+		leases, err := w.Client.CoordinationV1().Leases(w.Namespace).List(w.ctx, everything())
+		if err != nil {
+			return err
+		}
+		for _, lease := range leases.Items {
+			for _, c := range w.Controllers {
+				if holder := lease.Spec.HolderIdentity; strings.Contains(lease.Name, part) && holder != nil && strings.HasPrefix(*holder, c.Name) {
+					leader = c
+					return nil
+				}
+			}
+		}
+		return fmt.Errorf("none among %d Leases", len(leases.Items))
+	})
+	return leader
+}

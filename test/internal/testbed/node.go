@@ -1,0 +1,232 @@
+package testbed
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simkubelet"
+)
+
+// NodeSpec describes a node. Only Name is required.
+type NodeSpec struct {
+	// Name is short: World.Name makes the node's name of it.
+	Name string
+	// Zone is the machine's zone, and the value of the driver's zone key and of the well-known zone label.
+	Zone string
+	// Labels add to those, or replace them.
+	Labels map[string]string
+	Taints []corev1.Taint
+	// Allocatable adds to or replaces 64 CPUs, 256Gi and 250 pods.
+	Allocatable corev1.ResourceList
+	// NoDriver leaves the driver out of the CSINode. MaxVolumes is its attach limit, if not 0.
+	NoDriver   bool
+	MaxVolumes int32
+}
+
+// Node is a machine with a simulated kubelet.
+type Node struct {
+	Name, Zone string
+
+	w       *World
+	kubelet *simkubelet.Kubelet
+}
+
+// AddNodes adds a node for each name, in the zone that the name starts with: "b2" is in "zone-b".
+func (w *World) AddNodes(names ...string) []*Node {
+	w.t.Helper()
+	nodes := make([]*Node, len(names))
+	for i, name := range names {
+		nodes[i] = w.AddNode(NodeSpec{Name: name, Zone: "zone-" + name[:1]})
+	}
+	return nodes
+}
+
+// AddNode adds a Ready node.
+func (w *World) AddNode(spec NodeSpec) *Node {
+	w.t.Helper()
+	machine := w.Machine(spec)
+	node := &Node{Name: machine.Node.Name, Zone: spec.Zone, w: w, kubelet: w.cluster.fleet.NewKubelet(machine)}
+	w.Cloud.AddMachine(node.Name, node.Zone)
+	w.mu.Lock()
+	w.nodes = append(w.nodes, node)
+	w.mu.Unlock()
+	node.PowerOn()
+	return node
+}
+
+// Machine returns the objects that AddNode would register.
+func (w *World) Machine(spec NodeSpec) simkubelet.Machine {
+	name := w.Name(spec.Name)
+	labels := map[string]string{
+		WorldLabel: w.Namespace, corev1.LabelHostname: name, corev1.LabelOSStable: "linux",
+		// The controller manager slows or stops evictions by region and zone, so worlds must not share a region.
+		corev1.LabelTopologyRegion: w.Namespace, corev1.LabelTopologyZone: spec.Zone,
+	}
+	machine := simkubelet.Machine{Disks: map[string]simkubelet.Disks{w.Driver: w.Cloud}}
+	if !spec.NoDriver {
+		driver := storagev1.CSINodeDriver{Name: w.Driver, NodeID: name, TopologyKeys: w.Cloud.Config.TopologyKeys()}
+		if spec.MaxVolumes > 0 {
+			driver.Allocatable = &storagev1.VolumeNodeResources{Count: &spec.MaxVolumes}
+		}
+		if len(driver.TopologyKeys) > 0 {
+			labels[w.ZoneKey] = spec.Zone
+		}
+		machine.Drivers = []storagev1.CSINodeDriver{driver}
+	}
+	maps.Copy(labels, spec.Labels)
+	allocatable := corev1.ResourceList{
+		corev1.ResourceCPU: resource.MustParse("64"), corev1.ResourceMemory: resource.MustParse("256Gi"), corev1.ResourcePods: resource.MustParse("250"),
+	}
+	maps.Copy(allocatable, spec.Allocatable)
+	machine.Node = &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels},
+		Spec:       corev1.NodeSpec{Taints: spec.Taints},
+		Status:     corev1.NodeStatus{Capacity: allocatable, Allocatable: allocatable},
+	}
+	return machine
+}
+
+// Node returns a node of this world by its short or its full name.
+func (w *World) Node(name string) *Node {
+	w.t.Helper()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, node := range slices.Backward(w.nodes) {
+		if node.Name == name || node.Name == w.Name(name) {
+			return node
+		}
+	}
+	w.t.Fatalf("no node %q in this world", name)
+	return nil
+}
+
+// PowerOn boots the machine or ends its partition, and registers the Node again if it was deleted.
+func (n *Node) PowerOn() {
+	n.w.t.Helper()
+	n.w.Must(n.kubelet.PowerOn(n.w.ctx))
+}
+
+// PowerOff stops the machine and tells nobody. Kubernetes notices after 40 to 50 s: see WaitNotReady and Kill.
+func (n *Node) PowerOff() { n.kubelet.PowerOff() }
+
+// Partition cuts the kubelet off while its pods go on writing, so that a detach is harm in the ledger.
+func (n *Node) Partition() { n.kubelet.Partition() }
+
+// RenewLease renews the node's Lease once and does nothing else, as the first sign of life would.
+func (n *Node) RenewLease() {
+	n.w.t.Helper()
+	n.w.Must(n.kubelet.RenewLease(n.w.ctx))
+}
+
+// MarkUnreachable skips the wait for Kubernetes to notice a PowerOff or a Partition.
+// It returns once the controller manager has answered with its NoSchedule taint.
+func (n *Node) MarkUnreachable() {
+	n.w.t.Helper()
+	n.w.Must(n.kubelet.MarkUnreachable(n.w.ctx))
+	n.WaitNotReady()
+}
+
+// Kill is PowerOff and MarkUnreachable.
+func (n *Node) Kill() {
+	n.w.t.Helper()
+	n.PowerOff()
+	n.MarkUnreachable()
+}
+
+// WaitNotReady waits until the controller manager has tainted the node as unreachable.
+func (n *Node) WaitNotReady() {
+	n.w.t.Helper()
+	n.w.Eventually(n.Name+" is unreachable", func() error {
+		if !n.HasTaint(corev1.TaintNodeUnreachable) {
+			return fmt.Errorf("it has no %s taint", corev1.TaintNodeUnreachable)
+		}
+		return nil
+	})
+}
+
+// Get reads the Node.
+func (n *Node) Get() *corev1.Node {
+	n.w.t.Helper()
+	node, err := n.w.Client.CoreV1().Nodes().Get(n.w.ctx, n.Name, metav1.GetOptions{})
+	n.w.Must(err)
+	return node
+}
+
+// Update changes the Node's metadata or spec.
+func (n *Node) Update(change func(*corev1.Node)) {
+	n.w.t.Helper()
+	backoff := retry.DefaultRetry
+	backoff.Steps = 50
+	n.w.Must(retry.RetryOnConflict(backoff, func() error {
+		node := n.Get()
+		change(node)
+		_, err := n.w.Client.CoreV1().Nodes().Update(n.w.ctx, node, metav1.UpdateOptions{})
+		return err
+	}))
+}
+
+// Delete deletes the Node, and leaves the machine as it is.
+func (n *Node) Delete() {
+	n.w.t.Helper()
+	n.w.Must(n.w.Client.CoreV1().Nodes().Delete(n.w.ctx, n.Name, metav1.DeleteOptions{}))
+}
+
+// Taint adds a taint, written "key" or "key=value".
+func (n *Node) Taint(keyValue string, effect corev1.TaintEffect) {
+	n.w.t.Helper()
+	key, value, _ := strings.Cut(keyValue, "=")
+	n.Update(func(node *corev1.Node) {
+		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: key, Value: value, Effect: effect})
+	})
+}
+
+// Untaint removes the taints with a key.
+func (n *Node) Untaint(key string) {
+	n.w.t.Helper()
+	n.Update(func(node *corev1.Node) {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == key })
+	})
+}
+
+// HasTaint tells whether the node has a taint with a key.
+func (n *Node) HasTaint(key string) bool {
+	n.w.t.Helper()
+	return slices.ContainsFunc(n.Get().Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == key })
+}
+
+// Fence adds the out-of-service taint.
+func (n *Node) Fence(effect corev1.TaintEffect) {
+	n.w.t.Helper()
+	n.Taint(corev1.TaintNodeOutOfService+"=nodeshutdown", effect)
+}
+
+// Unfence removes the out-of-service taint.
+func (n *Node) Unfence() {
+	n.w.t.Helper()
+	n.Untaint(corev1.TaintNodeOutOfService)
+}
+
+// Attachments returns the driver's VolumeAttachments on the node.
+func (n *Node) Attachments() []storagev1.VolumeAttachment {
+	n.w.t.Helper()
+	return slices.DeleteFunc(n.w.Attachments(), func(a storagev1.VolumeAttachment) bool { return a.Spec.NodeName != n.Name })
+}
+
+// WaitDetached waits until none of the driver's VolumeAttachments is left on the node.
+func (n *Node) WaitDetached() {
+	n.w.t.Helper()
+	n.w.Eventually(n.Name+" has no attachments", func() error {
+		if left := len(n.Attachments()); left > 0 {
+			return fmt.Errorf("%d are left", left)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,107 @@
+// Package tools finds, builds or downloads the programs that the tests run.
+package tools
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+)
+
+const (
+	// FoldersEnv names folders, separated as in PATH, whose programs are used instead of downloads.
+	FoldersEnv = "TESTBED_BIN"
+	// VersionEnv chooses the Kubernetes release.
+	VersionEnv = "TESTBED_KUBERNETES"
+
+	defaultKubernetes = "1.34.3"
+)
+
+// Finder resolves each program once.
+type Finder struct {
+	// Root is the top of the repository.
+	Root string
+	// Kubernetes is the release of the control plane, such as "1.34.3".
+	Kubernetes string
+
+	folders  []string
+	progress io.Writer
+
+	mu    sync.Mutex
+	found map[string]func() (string, error)
+}
+
+// NewFinder returns a Finder for the repository around the working directory. It reports slow steps to progress.
+func NewFinder(progress io.Writer) (*Finder, error) {
+	root, err := repositoryRoot()
+	if err != nil {
+		return nil, err
+	}
+	return &Finder{
+		Root:       root,
+		Kubernetes: strings.TrimPrefix(cmp.Or(os.Getenv(VersionEnv), defaultKubernetes), "v"),
+		folders:    filepath.SplitList(os.Getenv(FoldersEnv)),
+		progress:   progress,
+		found:      map[string]func() (string, error){},
+	}, nil
+}
+
+// Path returns where a program is. The project's own are built from the working tree.
+func (f *Finder) Path(ctx context.Context, program string) (string, error) {
+	f.mu.Lock()
+	resolve, ok := f.found[program]
+	if !ok {
+		resolve = sync.OnceValues(func() (string, error) { return f.resolve(ctx, program) })
+		f.found[program] = resolve
+	}
+	f.mu.Unlock()
+	return resolve()
+}
+
+func (f *Finder) resolve(ctx context.Context, program string) (string, error) {
+	if program == "csi-zonekeeper" || program == "kubectl-zonekeeper" {
+		path := filepath.Join(f.Root, "bin", program)
+		_, err := output(ctx, f.Root, "go", "build", "-o", path, "./cmd/"+program)
+		return path, err
+	}
+	for _, folder := range f.folders {
+		if path, err := exec.LookPath(filepath.Join(folder, program)); err == nil {
+			return filepath.Abs(path)
+		}
+	}
+	if program == "csi-provisioner" || program == "csi-attacher" {
+		return output(ctx, filepath.Join(f.Root, "test"), "go", "tool", "-n", program)
+	}
+	return "", fmt.Errorf("%s not found: name its folder in %s", program, FoldersEnv)
+}
+
+func output(ctx context.Context, dir, program string, args ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir, cmd.Stderr = dir, &stderr
+	stdout, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
+	}
+	return strings.TrimSpace(string(stdout)), nil
+}
+
+func repositoryRoot() (string, error) {
+	dir, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "deploy", "rbac")); err == nil {
+			return dir, nil
+		}
+	}
+	return "", errors.New("run this inside a clone of csi-zonekeeper")
+}
