@@ -5,6 +5,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
@@ -17,7 +18,10 @@ import (
 type Pod struct {
 	Namespace, Name string
 	UID             types.UID
+	ResourceVersion string
 	Created         time.Time
+	// Owner is the kind of the pod's controller, or empty if it has none.
+	Owner string
 	// Node is empty until the pod is scheduled.
 	Node string
 	// Claims names the pod's claims, generic ephemeral ones included.
@@ -28,6 +32,10 @@ type Pod struct {
 	Finalizers  []string
 	// Terminating means that the pod has a deletionTimestamp.
 	Terminating bool
+	// Forced means that it was deleted with no grace period, so that only finalizers keep it.
+	Forced bool
+	// Evicted means that taint eviction has given it the DisruptionTarget condition.
+	Evicted bool
 	// Finished means phase Succeeded or Failed.
 	Finished bool
 
@@ -52,6 +60,14 @@ func NewPod(pod *v1.Pod) *Pod {
 		labels:      newLabelList(pod.Labels),
 		requests:    newResources(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})),
 		constraints: newConstraints(pod),
+	}
+	p.ResourceVersion = pod.ResourceVersion
+	p.Forced = p.Terminating && pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0
+	p.Evicted = slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {
+		return c.Type == v1.DisruptionTarget && c.Status == v1.ConditionTrue && c.Reason == "DeletionByTaintManager"
+	})
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		p.Owner = owner.Kind
 	}
 	translator := csitranslation.New()
 	for i := range pod.Spec.Volumes {
