@@ -1,0 +1,179 @@
+package evacuation
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+)
+
+const (
+	// Each controller of kube-controller-manager has a client with, by default, 20 calls a second after a burst of 30.
+	callInterval = time.Second / 20
+	burst        = 30 * callInterval
+	// slack covers the way from the API server to the controller manager and back.
+	slack = 250 * time.Millisecond
+	// taintLag is how soon the unreachable taint, and with it a wave, usually follows a node's loss of readiness.
+	taintLag = time.Second
+	// patience is how long past its due time an eviction is waited for. It may be switched off.
+	patience = 10 * time.Second
+	// longestWait holds even if waves never cease.
+	longestWait = 5 * time.Minute
+)
+
+// Evictions says when a pod can be force-deleted without costing its replacement.
+//
+// Taint eviction and pod garbage collection delete pods by name, through throttled clients. A call that is still
+// queued when a pod goes hits the next pod of that name. Whenever a node's NoExecute taints change, eviction queues a
+// wave of calls for all its pods that do not tolerate them, even Terminating ones, and the waves of all nodes share
+// one client. Evictions models that client. The zero value is ready for use, by one goroutine at a time.
+type Evictions struct {
+	// refilled is when the client has its whole burst again.
+	refilled time.Time
+	waves    map[string]*wave
+}
+
+type wave struct {
+	node          *topology.Node
+	taints        []v1.Taint
+	began, passed time.Time
+	// unmarked are the pods that will show when the wave has reached them, by becoming Terminating.
+	unmarked sets.Set[types.UID]
+	// finished is when garbage collection must be done with each pod that was seen in a final phase.
+	finished map[types.UID]time.Time
+}
+
+// Resume is Observe for every node of a cluster whose past is unknown. A wave may be under way on any of them.
+func (e *Evictions) Resume(snapshot *topology.Snapshot, now time.Time) {
+	for _, node := range snapshot.Nodes() {
+		if Tainted(node) {
+			e.refilled = later(e.refilled, now.Add(burst))
+		}
+	}
+	for _, node := range snapshot.Nodes() {
+		e.Observe(snapshot, node.Name, now)
+	}
+}
+
+// Observe must be called as soon as a node is seen to change or go.
+func (e *Evictions) Observe(snapshot *topology.Snapshot, name string, now time.Time) {
+	node, last := snapshot.Node(name), e.waves[name]
+	if StateOf(node) == Missing || len(noExecute(node)) == 0 && !Tainted(node) {
+		delete(e.waves, name)
+		return
+	}
+	switch {
+	case last == nil || last.node.UID != node.UID || !slices.EqualFunc(last.taints, noExecute(node), sameTaint):
+		e.begin(node, snapshot.PodsOn(name), now)
+	case last.node.Ready && !node.Ready:
+		last.node, last.began, last.unmarked = node, now, nil
+		last.passed = later(last.passed, now.Add(taintLag))
+	default:
+		last.node = node
+	}
+}
+
+func (e *Evictions) begin(node *topology.Node, pods []*topology.Pod, now time.Time) {
+	w := &wave{node: node, taints: noExecute(node), began: now, unmarked: sets.New[types.UID](), finished: map[types.UID]time.Time{}}
+	var calls, events time.Duration
+	for _, pod := range pods {
+		if w.evicts(pod) {
+			calls += evictionCalls(pod)
+			events++
+			if !pod.Terminating {
+				w.unmarked.Insert(pod.UID)
+			}
+		}
+	}
+	e.refilled = later(e.refilled, now).Add(calls * callInterval)
+	w.passed = later(now, e.refilled.Add(-burst)).Add(slack)
+	// Events are written one at a time, so they hold up the next wave and not this one.
+	e.refilled = e.refilled.Add(events * callInterval)
+	for _, other := range e.waves {
+		if calls > 0 && other.passed.After(now) {
+			other.passed = later(other.passed, w.passed)
+		}
+	}
+	if e.waves == nil {
+		e.waves = map[string]*wave{}
+	}
+	e.waves[node.Name] = w
+}
+
+// DeleteAt returns the earliest time to force-delete a pod, as things stand. It is now if there is nothing to wait for.
+// The delete must be conditional on the pod's resourceVersion, or garbage collection may have reached the pod since.
+func (e *Evictions) DeleteAt(snapshot *topology.Snapshot, pod *topology.Pod, now time.Time) time.Time {
+	w := e.waves[pod.Node]
+	if w == nil || !nameReused(pod) {
+		return now
+	}
+	at := now
+	switch {
+	case !w.evicts(pod), pod.Terminating && w.unmarked.Has(pod.UID):
+	case pod.Terminating:
+		at = w.passed
+	default:
+		at = w.passed.Add(patience)
+	}
+	if limit := w.began.Add(longestWait); at.After(limit) {
+		at = limit
+	}
+	if pod.Finished {
+		// Garbage collection sets the phase Failed, and then queues a delete behind its calls for all other such pods.
+		if _, seen := w.finished[pod.UID]; !seen {
+			w.finished[pod.UID] = now.Add(2*e.terminating(snapshot)*callInterval + slack)
+		}
+		at = later(at, w.finished[pod.UID])
+	}
+	return later(at, now)
+}
+
+func (e *Evictions) terminating(snapshot *topology.Snapshot) (count time.Duration) {
+	for name := range e.waves {
+		for _, pod := range snapshot.PodsOn(name) {
+			if pod.Terminating {
+				count++
+			}
+		}
+	}
+	return count
+}
+
+func (w *wave) evicts(pod *topology.Pod) bool {
+	return slices.ContainsFunc(w.taints, func(t v1.Taint) bool { return !pod.Tolerates(t) })
+}
+
+// evictionCalls counts a get, a patch of the pod's conditions if they change, and a delete.
+func evictionCalls(pod *topology.Pod) time.Duration {
+	switch {
+	case !nameReused(pod) && len(pod.Claims)+len(pod.InlineDisks) > 0:
+		return 5 // We may delete it first, and eviction tries five times to find a pod that has gone.
+	case pod.Evicted:
+		return 2
+	}
+	return 3
+}
+
+// nameReused is true of a StatefulSet's pods, and is supposed of any whose controller is not known to make up names.
+func nameReused(pod *topology.Pod) bool {
+	return !slices.Contains([]string{"ReplicaSet", "ReplicationController", "Job", "DaemonSet"}, pod.Owner)
+}
+
+func noExecute(node *topology.Node) []v1.Taint {
+	return slices.DeleteFunc(slices.Clone(node.Taints), func(t v1.Taint) bool { return t.Effect != v1.TaintEffectNoExecute })
+}
+
+func sameTaint(a, b v1.Taint) bool {
+	return a.Key == b.Key && a.Value == b.Value && a.TimeAdded.Equal(b.TimeAdded)
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
