@@ -38,6 +38,8 @@ type Pod struct {
 	Evicted bool
 	// Finished means phase Succeeded or Failed.
 	Finished bool
+	// Gated means that scheduling gates hold the pod back. Its constraints may still change.
+	Gated bool
 
 	labels   labelList
 	requests resources
@@ -57,6 +59,7 @@ func NewPod(pod *v1.Pod) *Pod {
 		Finalizers:  pod.Finalizers,
 		Terminating: pod.DeletionTimestamp != nil,
 		Finished:    pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed,
+		Gated:       len(pod.Spec.SchedulingGates) > 0,
 		labels:      newLabelList(pod.Labels),
 		requests:    newResources(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})),
 		constraints: newConstraints(pod),

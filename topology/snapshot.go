@@ -131,6 +131,9 @@ func (s *Snapshot) Node(name string) *Node { return s.nodesByName[name] }
 // Class returns the named StorageClass, or nil.
 func (s *Snapshot) Class(name string) *Class { return s.classes[name] }
 
+// Classes yields every StorageClass, in no order.
+func (s *Snapshot) Classes() iter.Seq[*Class] { return maps.Values(s.classes) }
+
 // Claim returns the named claim, or nil.
 func (s *Snapshot) Claim(key types.NamespacedName) *Claim { return s.claims[key] }
 

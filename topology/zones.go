@@ -64,6 +64,9 @@ func (s *Snapshot) Zones(driver string, keys ...string) Zones {
 // findZoneKeys goes by name, and failing that takes the key that divides the nodes most finely.
 func (s *Snapshot) findZoneKeys(driver string) []string {
 	registered := s.TopologyKeys(driver)
+	if len(registered) == 0 {
+		registered = s.allowedKeys(driver)
+	}
 	for _, suffix := range []string{"/zone", "zone", "location"} {
 		for _, key := range registered {
 			if strings.HasSuffix(strings.ToLower(key), suffix) {
@@ -87,8 +90,30 @@ func (s *Snapshot) findZoneKeys(driver string) []string {
 	return finest
 }
 
+// allowedKeys returns the keys in the allowedTopologies of a driver's classes, for when all its nodes are scaled away.
+func (s *Snapshot) allowedKeys(driver string) []string {
+	keys := sets.New[string]()
+	for _, class := range s.classes {
+		if class.Driver == driver {
+			for _, term := range class.Allowed {
+				keys = keys.Union(sets.KeySet(term))
+			}
+		}
+	}
+	return sets.List(keys)
+}
+
 // Keys returns the label keys that hold the zone. There are none for a driver that has registered no topology.
 func (z Zones) Keys() []string { return z.keys }
+
+// RegisteredKeys returns those of Keys that the driver has registered on some node, or failing that the first.
+func (z Zones) RegisteredKeys() []string {
+	registered := slices.DeleteFunc(slices.Clone(z.keys), func(key string) bool { return z.snapshot.driverKeys[z.driver][key] == 0 })
+	if len(registered) == 0 && len(z.keys) > 0 {
+		return z.keys[:1]
+	}
+	return registered
+}
 
 // OfTerm returns the zone that a term, or a set of labels, names.
 func (z Zones) OfTerm(term Term) (string, bool) {

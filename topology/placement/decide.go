@@ -1,0 +1,336 @@
+// Package placement chooses the zone of a new disk, narrows the request to it, and finds the proof that repairing a
+// PersistentVolume needs.
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
+)
+
+// Request asks what the pin policy does with a claim. Only Claim and Class are required.
+type Request struct {
+	Claim *topology.Claim
+	Class *topology.Class
+	// DefaultPlacement is the mode of a class that names none.
+	DefaultPlacement policy.Placement
+	// Preferred is the provisioner's order of topologies, which spreads a StatefulSet's replicas.
+	Preferred []topology.Term
+	// SnapshotSources holds, for each VolumeSnapshot that Snapshots names, the handle of the disk that it was taken
+	// from, or "" if that is lost. A snapshot that is left out does not exist yet.
+	SnapshotSources map[types.NamespacedName]string
+	// Memory is what the caller knows of claims beyond the snapshot.
+	Memory map[types.UID]Memory
+}
+
+// Memory is what has happened to a claim lately.
+type Memory struct {
+	// Newer, if set, replaces the snapshot's copy of the claim.
+	Newer *topology.Claim
+	// Movable means that the recorded zone is out of stock, and certainly holds no disk of this claim.
+	Movable bool
+	// Exhausted lists the zones that have lately been out of stock.
+	Exhausted []string
+}
+
+// Verdict is what to do with a CreateVolume call.
+type Verdict int
+
+// The verdicts.
+const (
+	// Forward leaves the request as it is.
+	Forward Verdict = iota
+	// Pin sends the disk to Decision.Zone.
+	Pin
+	// WaitForPod holds the claim until its pod, and all that the pod needs, is there.
+	WaitForPod
+	// NoZone holds the claim because no zone fits.
+	NoZone
+	// Reject refuses the claim because of its class.
+	Reject
+	// Reschedule hands the claim back to the scheduler.
+	Reschedule
+)
+
+// Decision is the answer to a Request.
+type Decision struct {
+	Verdict Verdict
+	// Why is a sentence fragment for people.
+	Why string
+	// Siblings are the other claims of the claim's pods.
+	Siblings []*topology.Claim
+
+	// The rest is set only for Pin.
+	Zone string
+	// MultiZone means that the disk reaches other zones too, which the request must keep.
+	MultiZone bool
+	// Anchor, if set, is a sibling that must be pinned to Zone first. Whoever pins a pod's claims starts with the same
+	// one, so a conditional write on it settles a race between replicas.
+	Anchor *topology.Claim
+
+	zones topology.Zones
+	// node is where the pod will probably run, or nil.
+	node *topology.Node
+	// term names the zone to the driver if the request has no term that does.
+	term topology.Term
+}
+
+// decider holds one Request while it is worked out.
+type decider struct {
+	Request
+	snapshot *topology.Snapshot
+	profile  policy.Profile
+	zones    topology.Zones
+	nodes    map[string][]*topology.Node
+	pods     []*topology.Pod
+	siblings []*topology.Claim
+}
+
+func newDecider(snapshot *topology.Snapshot, request Request) *decider {
+	d := &decider{Request: request, snapshot: snapshot, profile: policy.ProfileOf(request.Class.Driver)}
+	d.Claim = d.latest(d.Claim)
+	d.zones = d.profile.Zones(snapshot)
+	d.pods = slices.DeleteFunc(slices.Clone(snapshot.PodsUsing(d.Claim)), func(p *topology.Pod) bool { return !willRun(p) })
+	slices.SortFunc(d.pods, byAge)
+	for _, pod := range d.pods {
+		for _, claim := range snapshot.ClaimsOf(pod) {
+			if claim.Name != d.Claim.Name && !d.isSibling(claim) {
+				d.siblings = append(d.siblings, d.latest(claim))
+			}
+		}
+	}
+	slices.SortFunc(d.siblings, func(a, b *topology.Claim) int { return cmp.Compare(a.Name, b.Name) })
+	return d
+}
+
+func willRun(pod *topology.Pod) bool { return !pod.Finished && !pod.Terminating && !pod.Gated }
+
+func byAge(a, b *topology.Pod) int {
+	return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+}
+
+func (d *decider) isSibling(claim *topology.Claim) bool {
+	return slices.ContainsFunc(d.siblings, func(c *topology.Claim) bool { return c.UID == claim.UID })
+}
+
+func (d *decider) latest(claim *topology.Claim) *topology.Claim {
+	return cmp.Or(d.Memory[claim.UID].Newer, claim)
+}
+
+// Decide says where a claim's disk goes under pin, whatever mode its class is in.
+func Decide(snapshot *topology.Snapshot, request Request) Decision {
+	d := newDecider(snapshot, request)
+	decision := d.decide()
+	decision.Siblings = d.siblings
+	return decision
+}
+
+func (d *decider) decide() Decision {
+	classPolicy, err := policy.Of(d.Class, d.DefaultPlacement)
+	if err != nil {
+		return Decision{Verdict: Reject, Why: err.Error() + ". Correct the class"}
+	}
+	if len(d.zones.Keys()) == 0 {
+		return Decision{Verdict: Forward, Why: "the driver has registered no topology"}
+	}
+	d.nodes = d.zones.Nodes()
+
+	recordedZone, recorded := RecordedZone(d.Claim)
+	if recorded && !d.Memory[d.Claim.UID].Movable {
+		if !d.allowedZones(d.Class).admits(recordedZone) {
+			return hold(NoZone, "annotation %s names zone %s, which allowedTopologies of class %s leaves out. Once sure that no disk was made there, remove the annotation",
+				RecordAnnotation, zoneName(recordedZone), d.Class.Name)
+		}
+		return d.pin(recordedZone, d.chosenNode(), "it is recorded on the claim")
+	}
+	if d.Class.Immediate && !recorded {
+		switch classPolicy.Immediate {
+		case policy.ImmediateAllow:
+			return Decision{Verdict: Forward, Why: "its class allows Immediate binding"}
+		case policy.ImmediateReject:
+			return hold(Reject, "StorageClass %q binds Immediate and has %s=%s. Use a class with volumeBindingMode WaitForFirstConsumer",
+				d.Class.Name, policy.ImmediateKey, policy.ImmediateReject)
+		case policy.ImmediateWait:
+		}
+	}
+	return d.choose()
+}
+
+// choose applies what ties the claim itself, then what ties its siblings, and then where its pod is or can be.
+func (d *decider) choose() Decision {
+	own, waiting := d.tiesOf(d.Claim, d.Class)
+	if waiting != "" {
+		return hold(WaitForPod, "%s", waiting)
+	}
+	ties := append([]tie{d.allowedZones(d.Class)}, own...)
+	if len(own) == 0 || len(intersect(ties).zones) > 1 {
+		shared, waiting := d.siblingTies()
+		if waiting != "" {
+			return hold(WaitForPod, "%s", waiting)
+		}
+		ties = append(ties, shared...)
+	}
+	open := intersect(ties)
+	switch {
+	case open.bounded && len(open.zones) == 0:
+		return hold(NoZone, "no zone suits all of these: %s", explain(ties))
+	case open.forced && len(open.zones) == 1:
+		return d.pin(open.zones[0], d.chosenNode(), explain(slices.DeleteFunc(ties, func(t tie) bool { return !t.forced })))
+	}
+	if decision, settled := d.followNode(open); settled {
+		return decision
+	}
+	if len(d.pods) == 0 {
+		return hold(WaitForPod, "no pod uses the claim yet. To make its disk without one, annotate it with %s=ZONE", ZoneAnnotation)
+	}
+	return d.rank(open)
+}
+
+// chosenNode returns the node that the scheduler or the pod itself has named, or nil.
+func (d *decider) chosenNode() *topology.Node { return d.snapshot.Node(d.chosenNodeName()) }
+
+func (d *decider) chosenNodeName() string {
+	for _, pod := range d.pods {
+		if pod.Node != "" {
+			return cmp.Or(d.Claim.SelectedNode, pod.Node)
+		}
+	}
+	return d.Claim.SelectedNode
+}
+
+// followNode settles on the zone of the node that has been chosen for the pod, if the disk can go there.
+func (d *decider) followNode(open tie) (Decision, bool) {
+	name, node := d.chosenNodeName(), d.chosenNode()
+	switch {
+	case name == "" && !d.Class.Immediate:
+		return hold(WaitForPod, "the scheduler has not chosen a node yet"), true
+	case name == "":
+		return Decision{}, false
+	case node == nil && d.Claim.SelectedNode == "":
+		return hold(NoZone, "its pod names node %s, which does not exist", name), true
+	case node == nil:
+		// The provisioner puts the selected node's topology first, and may remember a node that has gone.
+		if len(d.Preferred) > 0 {
+			if zone, found := d.zones.OfTerm(d.Preferred[0]); found && open.admits(zone) && len(d.nodes[zone]) > 0 {
+				return d.pin(zone, nil, "node "+name+" was selected there"), true
+			}
+		}
+		return hold(Reschedule, "the selected node %s no longer exists", name), true
+	}
+	zone, found := d.zones.OfNode(node)
+	free := d.Claim.SelectedNode != "" && len(d.pods) > 0 // The scheduler will follow a disk that goes elsewhere.
+	switch {
+	case !found:
+		return hold(NoZone, "node %s has no label %s. Check that the driver runs there", name, d.zones.Keys()[0]), true
+	case free && (!open.admits(zone) || d.exhausted(zone)):
+		return Decision{}, false
+	case !open.admits(zone):
+		return hold(NoZone, "node %s is in zone %s, but %s", name, zoneName(zone), open.why), true
+	}
+	return d.pin(zone, node, "node "+name+" is there"), true
+}
+
+func (d *decider) exhausted(zone string) bool {
+	for _, claim := range append([]*topology.Claim{d.Claim}, d.siblings...) {
+		if slices.Contains(d.Memory[claim.UID].Exhausted, zone) {
+			return true
+		}
+	}
+	return false
+}
+
+func (d *decider) pin(zone string, node *topology.Node, why string) Decision {
+	if node != nil && !slices.Contains(d.nodes[zone], node) {
+		node = nil
+	}
+	decision := Decision{Verdict: Pin, Why: why, Zone: zone, MultiZone: d.multiZone(d.Class), zones: d.zones, node: node, term: d.termFor(zone, node)}
+	if _, recorded := RecordedZone(d.Claim); !recorded {
+		decision.Anchor = d.anchor(zone)
+	}
+	return decision
+}
+
+func hold(verdict Verdict, format string, args ...any) Decision {
+	return Decision{Verdict: verdict, Why: fmt.Sprintf(format, args...)}
+}
+
+// anchor returns the first of the pod's claims that are ours to pin, if that is a sibling with no zone yet.
+func (d *decider) anchor(zone string) *topology.Claim {
+	for _, sibling := range d.siblings {
+		if sibling.Name > d.Claim.Name {
+			break
+		}
+		class := d.snapshot.Class(sibling.Class)
+		if !d.willBePinned(sibling, class) {
+			continue
+		}
+		own, waiting := d.tiesOf(sibling, class)
+		if _, recorded := RecordedZone(sibling); recorded || waiting != "" || !intersect(append(own, d.allowedZones(class))).admits(zone) {
+			return nil
+		}
+		return sibling
+	}
+	return nil
+}
+
+func (d *decider) willBePinned(claim *topology.Claim, class *topology.Class) bool {
+	if claim.Volume != "" || class == nil || class.Driver != d.Class.Driver {
+		return false
+	}
+	classPolicy, err := policy.Of(class, d.DefaultPlacement)
+	if err != nil || classPolicy.Placement != policy.PlacementPin {
+		return false
+	}
+	if class.Immediate {
+		return classPolicy.Immediate == policy.ImmediateWait
+	}
+	return claim.SelectedNode != ""
+}
+
+func (d *decider) multiZone(class *topology.Class) bool {
+	classPolicy, _ := policy.Of(class, d.DefaultPlacement) // A bad key is reported for the claim that it stops.
+	if override, set := d.profile.Override(class.Parameters); set && classPolicy.Zones == policy.ZonesAuto && d.namesStorageZone(override) {
+		return true
+	}
+	return d.profile.Reach(classPolicy.Zones, class.Parameters) == policy.ZonesMulti
+}
+
+// termFor builds a term for a zone: from a real node if there is one, as drivers read more keys than the zone.
+func (d *decider) termFor(zone string, node *topology.Node) topology.Term {
+	nodes := d.nodes[zone]
+	if node != nil {
+		nodes = append([]*topology.Node{node}, nodes...)
+	}
+	for _, candidate := range nodes {
+		if term := d.zones.NodeTerm(candidate); term != nil && d.Class.Admits(candidate.Labels) {
+			return term
+		}
+	}
+	for _, term := range d.Class.Allowed {
+		if in, found := d.zones.OfTerm(term); found && in == zone {
+			return term
+		}
+	}
+	term := topology.Term{}
+	for _, key := range d.zones.RegisteredKeys() {
+		term[key] = zone
+	}
+	return term
+}
+
+// zoneName makes the empty zone visible.
+func zoneName(zone string) string {
+	if zone == "" {
+		return strconv.Quote(zone)
+	}
+	return zone
+}
+
+// Place names the chosen zone for people.
+func (d Decision) Place() string { return "zone " + zoneName(d.Zone) }

@@ -1,0 +1,264 @@
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+)
+
+// outlook is how soon a pod could run in a zone. Lower is better. Anything but hopeless will do, because an autoscaler
+// adds a node only for a pod whose claims are bound.
+type outlook int
+
+const (
+	hasRoom outlook = iota
+	// needsNode: one more node like those in the zone would take the pod.
+	needsNode
+	// scaledToZero: the class allows the zone, and it has no node.
+	scaledToZero
+	// needsBiggerNode: only the size of the zone's nodes, or the pods on them, are in the way.
+	needsBiggerNode
+	hopeless
+)
+
+type candidate struct {
+	zone    string
+	outlook outlook
+	node    *topology.Node
+	liking  topology.Liking
+	// shutOut counts the claim's other pods that cannot run in the zone.
+	shutOut   int
+	exhausted bool
+}
+
+// rank picks the zone where the claim's oldest pod can best run.
+func (d *decider) rank(open tie) Decision {
+	pod, world := d.pods[0], d.withPendingPods()
+	fit := world.Fit(pod)
+	zones := d.inPreferredOrder(open)
+	candidates := make([]candidate, len(zones))
+	for i, zone := range zones {
+		candidates[i] = candidate{zone: zone, outlook: hopeless, exhausted: d.exhausted(zone)}
+		if node := fit.Best(d.nodes[zone]); node != nil {
+			candidates[i].outlook, candidates[i].node, candidates[i].liking = hasRoom, node, fit.Liking(node)
+		}
+	}
+	if !slices.ContainsFunc(candidates, func(c candidate) bool { return c.outlook == hasRoom }) {
+		for i := range candidates {
+			d.lookAhead(&candidates[i], fit, zones)
+		}
+	}
+	candidates = slices.DeleteFunc(candidates, func(c candidate) bool { return c.outlook == hopeless })
+	if len(candidates) == 0 {
+		return hold(NoZone, "pod %s can run in no zone: %s", pod.Name, d.obstacles(fit, zones, open))
+	}
+	for _, other := range d.pods[1:] {
+		otherFit := world.Fit(other)
+		for i, c := range candidates {
+			if !slices.ContainsFunc(d.nodes[c.zone], otherFit.Allows) {
+				candidates[i].shutOut++
+			}
+		}
+	}
+
+	best := slices.MinFunc(candidates, func(a, b candidate) int {
+		return cmp.Or(falseFirst(a.exhausted, b.exhausted), cmp.Compare(a.outlook, b.outlook),
+			cmp.Compare(a.shutOut, b.shutOut), b.liking.Compare(a.liking))
+	})
+	if zone, recorded := RecordedZone(d.Claim); recorded && best.exhausted && open.admits(zone) {
+		// Each new record retries the claim at once, so going round empty zones would be a hot loop.
+		return d.pin(zone, nil, "every zone that suits the pod is out of stock")
+	}
+	if best.outlook != hasRoom {
+		return d.pin(best.zone, best.node, fmt.Sprintf("no zone has room for pod %s, and a node added there could run it", pod.Name))
+	}
+	return d.pin(best.zone, best.node, fmt.Sprintf("pod %s can run there", pod.Name))
+}
+
+func falseFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case b:
+		return -1
+	}
+	return 1
+}
+
+// inPreferredOrder returns the open zones as the provisioner prefers them, and then those that it did not know.
+func (d *decider) inPreferredOrder(open tie) []string {
+	rest := sets.KeySet(d.nodes)
+	if open.bounded {
+		rest = sets.New(open.zones...)
+	}
+	var ordered []string
+	for _, term := range d.Preferred {
+		if zone, found := d.zones.OfTerm(term); found && rest.Has(zone) {
+			ordered = append(ordered, zone)
+			rest.Delete(zone)
+		}
+	}
+	return append(ordered, sets.List(rest)...)
+}
+
+// withPendingPods supposes that the pods whose disks already have a zone are scheduled there.
+func (d *decider) withPendingPods() *topology.WhatIf {
+	type pendingPod struct {
+		pod   *topology.Pod
+		zones []string
+	}
+	var pending []pendingPod
+	for _, pod := range d.snapshot.PodsOn("") {
+		if len(pod.Claims) > 0 && willRun(pod) && !slices.Contains(d.pods, pod) {
+			if zones := d.zonesOfPod(pod); len(zones) > 0 {
+				pending = append(pending, pendingPod{pod, zones})
+			}
+		}
+	}
+	slices.SortFunc(pending, func(a, b pendingPod) int { return byAge(a.pod, b.pod) })
+
+	world := d.snapshot.WhatIf()
+	// Spread and affinity may let a pod in only after a later one.
+	for before := 0; before != len(pending); {
+		before = len(pending)
+		pending = slices.DeleteFunc(pending, func(p pendingPod) bool {
+			fit := world.Fit(p.pod)
+			for _, zone := range p.zones {
+				if node := fit.Best(d.nodes[zone]); node != nil {
+					world.Move(p.pod, node)
+					return true
+				}
+			}
+			return false
+		})
+	}
+	// The others wait for a new node, and count for their zone meanwhile.
+	for _, p := range pending {
+		if nodes := d.snapshot.Nodes(); len(nodes) > 0 {
+			world.Move(p.pod, nodes[0].Twin("node for "+p.pod.Key().String(), d.labelsOf(p.zones[0])))
+		}
+	}
+	return world
+}
+
+// zonesOfPod returns the zones that a pod's disks leave it, or none if they have no zone yet.
+func (d *decider) zonesOfPod(pod *topology.Pod) []string {
+	var ties []tie
+	for _, claim := range d.snapshot.ClaimsOf(pod) {
+		if zones, known := d.zonesOfClaim(d.latest(claim)); known {
+			ties = append(ties, tie{bounded: true, zones: zones})
+		}
+	}
+	return intersect(ties).zones
+}
+
+// lookAhead rates a zone that has no room now.
+func (d *decider) lookAhead(c *candidate, fit *topology.Fit, open []string) {
+	const name = "new node"
+	if len(d.nodes[c.zone]) == 0 {
+		known := d.labelsOf(c.zone)
+		if !fit.AllowsLabels(known) {
+			return
+		}
+		// What its nodes will be like is unknown, so bet on the zone only if nodes elsewhere suit the pod, or no other zone ever can.
+		alone := !slices.ContainsFunc(open, func(zone string) bool { return len(d.nodes[zone]) > 0 && fit.AllowsLabels(d.labelsOf(zone)) })
+		if alone || slices.ContainsFunc(d.snapshot.Nodes(), func(n *topology.Node) bool { return onlyCrowded(fit, n.Twin(name, known)) }) {
+			c.outlook, c.liking = scaledToZero, fit.Liking((&topology.Node{}).Twin(name, known))
+		}
+		return
+	}
+	for _, node := range d.nodes[c.zone] {
+		twin, outlook := node.Twin(name, nil), hopeless
+		if fit.Allows(twin) {
+			outlook = needsNode
+		} else if onlyCrowded(fit, twin) || onlyCrowded(fit, node) {
+			outlook = needsBiggerNode
+		}
+		if liking := fit.Liking(twin); cmp.Or(cmp.Compare(c.outlook, outlook), liking.Compare(c.liking)) > 0 {
+			c.outlook, c.node, c.liking = outlook, node, liking
+		}
+	}
+}
+
+// onlyCrowded reports whether nothing but a lack of room keeps the pod off a node.
+func onlyCrowded(fit *topology.Fit, node *topology.Node) bool {
+	return !slices.ContainsFunc(fit.Obstacles(node), func(o topology.Obstacle) bool {
+		return o.Cause != topology.Insufficient && o.Cause != topology.HostPortTaken && o.Cause != topology.AttachLimit
+	})
+}
+
+// labelsOf returns the labels that any node of a zone would have.
+func (d *decider) labelsOf(zone string) map[string]string {
+	known := map[string]string{}
+	for _, term := range d.Class.Allowed {
+		if in, found := d.zones.OfTerm(term); found && in == zone {
+			maps.Copy(known, term)
+			break
+		}
+	}
+	for _, key := range d.zones.RegisteredKeys() {
+		known[key] = zone
+	}
+	// Pods select on Kubernetes' own labels, which most clouds set to the driver's name for the zone.
+	for _, key := range []string{v1.LabelTopologyZone, v1.LabelFailureDomainBetaZone} {
+		if nodes := d.nodes[zone]; len(nodes) > 0 {
+			if value, found := nodes[0].Labels[key]; found {
+				known[key] = value
+			}
+		} else if d.repeatsZone(key) {
+			known[key] = zone
+		}
+	}
+	return known
+}
+
+// repeatsZone reports whether no node has a label under this key that differs from its zone.
+func (d *decider) repeatsZone(key string) bool {
+	for zone, nodes := range d.nodes {
+		if value, found := nodes[0].Labels[key]; found && value != zone {
+			return false
+		}
+	}
+	return true
+}
+
+// obstacles sums up, zone by zone, the first thing that keeps a pod off each node.
+func (d *decider) obstacles(fit *topology.Fit, zones []string, open tie) string {
+	const mostListed = 4
+	var parts []string
+	for _, zone := range slices.Sorted(slices.Values(zones)) {
+		counts := map[string]int{}
+		for _, node := range d.nodes[zone] {
+			if found := fit.Obstacles(node); len(found) > 0 {
+				counts[found[0].String()]++
+			}
+		}
+		var reasons []string
+		for _, reason := range slices.Sorted(maps.Keys(counts)) {
+			if len(reasons) == mostListed {
+				reasons = append(reasons, "...")
+				break
+			}
+			reasons = append(reasons, fmt.Sprintf("%s (%s)", reason, nodeCount(counts[reason])))
+		}
+		parts = append(parts, fmt.Sprintf("zone %s: %s", zoneName(zone), cmp.Or(strings.Join(reasons, ", "), "no node")))
+	}
+	if open.bounded {
+		parts = append(parts, open.why)
+	}
+	return cmp.Or(strings.Join(parts, "; "), "no node has the label "+d.zones.Keys()[0])
+}
+
+func nodeCount(n int) string {
+	if n == 1 {
+		return "1 node"
+	}
+	return fmt.Sprintf("%d nodes", n)
+}

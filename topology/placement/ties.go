@@ -1,0 +1,214 @@
+package placement
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
+)
+
+// A tie limits a disk to some zones. The zero tie limits nothing.
+type tie struct {
+	bounded bool
+	zones   []string
+	// forced is false for allowedTopologies, which only rules zones out: a claim limited by nothing else waits for its pod.
+	forced bool
+	why    string
+}
+
+func forcedTo(zones []string, format string, args ...any) tie {
+	return tie{bounded: true, forced: true, zones: zones, why: fmt.Sprintf(format, args...) + " " + zoneList(zones)}
+}
+
+func (t tie) admits(zone string) bool { return !t.bounded || slices.Contains(t.zones, zone) }
+
+func intersect(ties []tie) tie {
+	all := tie{why: explain(ties)}
+	for _, t := range ties {
+		if t.bounded {
+			all.zones = slices.DeleteFunc(slices.Clone(t.zones), func(zone string) bool { return !all.admits(zone) })
+			all.bounded, all.forced = true, all.forced || t.forced
+		}
+	}
+	return all
+}
+
+func explain(ties []tie) string {
+	var reasons []string
+	for _, t := range ties {
+		if t.bounded && !slices.Contains(reasons, t.why) {
+			reasons = append(reasons, t.why)
+		}
+	}
+	return strings.Join(reasons, "; ")
+}
+
+func zoneList(zones []string) string {
+	if len(zones) == 0 {
+		return "no zone that has a node"
+	}
+	names := make([]string, len(zones))
+	for i, zone := range zones {
+		names[i] = zoneName(zone)
+	}
+	return "zone " + strings.Join(names, " or ")
+}
+
+// allowedZones reads a class's allowedTopologies. A term that names no zone allows the zones of the nodes it matches.
+func (d *decider) allowedZones(class *topology.Class) tie {
+	if len(class.Allowed) == 0 {
+		return tie{}
+	}
+	zones := sets.New[string]()
+	for _, term := range class.Allowed {
+		if zone, found := d.zones.OfTerm(term); found {
+			zones.Insert(zone)
+			continue
+		}
+		for zone, nodes := range d.nodes {
+			if slices.ContainsFunc(nodes, func(n *topology.Node) bool { return term.Matches(n.Labels) }) {
+				zones.Insert(zone)
+			}
+		}
+	}
+	allowed := forcedTo(sets.List(zones), "class %s allows", class.Name)
+	allowed.forced = false
+	return allowed
+}
+
+// tiesOf returns what forces the zone of a claim that has no disk yet, or else what must happen before that is known.
+func (d *decider) tiesOf(claim *topology.Claim, class *topology.Class) (ties []tie, waiting string) {
+	if zone, set := claim.Annotations[ZoneAnnotation]; set {
+		zone = strings.TrimSpace(zone)
+		ties = append(ties, forcedTo([]string{zone}, "annotation %s of claim %s asks for", ZoneAnnotation, claim.Name))
+		if len(class.Allowed) == 0 && len(d.nodes[zone]) == 0 {
+			// Probably a typo, and a record of it could never be replaced.
+			ties = append(ties, tie{bounded: true, why: "no node is in zone " + zoneName(zone)})
+		}
+	}
+	if override, set := d.profile.Override(class.Parameters); set && !d.namesStorageZone(override) {
+		ties = append(ties, forcedTo(override.Zones, "parameter %s of class %s names", override.Parameter, class.Name))
+	}
+	if claim.Source != nil && !d.multiZone(class) {
+		source, waiting := d.sourceTie(claim)
+		if source.bounded {
+			ties = append(ties, source)
+		}
+		return ties, waiting
+	}
+	return ties, ""
+}
+
+func (d *decider) namesStorageZone(override policy.Override) bool {
+	return override.MayBeStorageZone && !slices.ContainsFunc(override.Zones, func(zone string) bool { return len(d.nodes[zone]) > 0 })
+}
+
+const (
+	kindClaim    = "PersistentVolumeClaim"
+	kindSnapshot = "VolumeSnapshot"
+)
+
+func (d *decider) sourceTie(claim *topology.Claim) (source tie, waiting string) {
+	key := claim.Source.NamespacedName
+	switch {
+	case claim.Source.Kind == kindClaim && d.profile.ClonesTied:
+		origin := d.snapshot.Claim(key)
+		if origin != nil {
+			origin = d.latest(origin)
+			if zones, known := d.zonesOfClaim(origin); known {
+				return forcedTo(zones, "claim %s is a clone of %s, in", claim.Name, key.Name), ""
+			}
+			// A source that the same pod uses gets its zone from this very decision.
+			if d.snapshot.Volume(origin.Volume) != nil || origin.UID == d.Claim.UID || d.isSibling(origin) {
+				return tie{}, ""
+			}
+		}
+		return tie{}, fmt.Sprintf("claim %s is a clone of %s, which has no disk yet", claim.Name, key.Name)
+	case claim.Source.Kind == kindSnapshot && d.profile.SnapshotsTied:
+		handle, exists := d.SnapshotSources[key]
+		if !exists {
+			return tie{}, fmt.Sprintf("claim %s is restored from snapshot %s, which has not been taken yet", claim.Name, key.Name)
+		}
+		for _, volume := range d.snapshot.VolumesOf(topology.Disk{Driver: d.Class.Driver, Handle: handle}) {
+			if zones, known := d.zonesOfVolume(volume); known {
+				return forcedTo(zones, "claim %s is restored from snapshot %s, taken in", claim.Name, key.Name), ""
+			}
+		}
+	}
+	return tie{}, ""
+}
+
+// Snapshots returns the VolumeSnapshots whose source Decide needs in Request.SnapshotSources.
+func Snapshots(snapshot *topology.Snapshot, request Request) []types.NamespacedName {
+	if !policy.ProfileOf(request.Class.Driver).SnapshotsTied {
+		return nil
+	}
+	d := newDecider(snapshot, request)
+	var keys []types.NamespacedName
+	for _, claim := range append(d.siblings, d.Claim) {
+		if claim.Volume == "" && claim.Source != nil && claim.Source.Kind == kindSnapshot {
+			keys = append(keys, claim.Source.NamespacedName)
+		}
+	}
+	return keys
+}
+
+// zonesOfClaim returns where a claim's disk is, or is being made.
+func (d *decider) zonesOfClaim(claim *topology.Claim) ([]string, bool) {
+	if volume := d.snapshot.Volume(claim.Volume); volume != nil {
+		if zones, known := d.zonesOfVolume(volume); known {
+			return zones, true
+		}
+	}
+	zone, recorded := RecordedZone(claim)
+	return []string{zone}, recorded && !d.Memory[claim.UID].Movable
+}
+
+// zonesOfVolume goes by a volume's affinity or, if it has none, by what a repair would give it.
+func (d *decider) zonesOfVolume(volume *topology.Volume) ([]string, bool) {
+	if volume.Affinity != nil || volume.Driver != d.Class.Driver {
+		return d.zones.OfVolume(volume)
+	}
+	proof := Prove(d.snapshot, volume, nil)
+	return proof.Zones, len(proof.Zones) > 0
+}
+
+// siblingTies returns what the other claims of the claim's pods impose, or else what must happen before that is known.
+func (d *decider) siblingTies() (ties []tie, waiting string) {
+	for _, pod := range d.pods {
+		for _, name := range pod.Claims {
+			if name != d.Claim.Name && d.snapshot.Claim(types.NamespacedName{Namespace: pod.Namespace, Name: name}) == nil {
+				return nil, fmt.Sprintf("pod %s also uses claim %s, which does not exist yet", pod.Name, name)
+			}
+		}
+	}
+	for _, sibling := range d.siblings {
+		class := d.snapshot.Class(sibling.Class)
+		if class != nil && class.Driver != d.Class.Driver && sibling.Volume == "" {
+			continue // Another driver may name zones differently. Its class and its nodes still limit the pod.
+		}
+		if zones, known := d.zonesOfClaim(sibling); known {
+			ties = append(ties, forcedTo(zones, "claim %s of the same pod is in", sibling.Name))
+			continue
+		}
+		switch {
+		case sibling.Volume != "" && d.snapshot.Volume(sibling.Volume) == nil:
+			return nil, fmt.Sprintf("claim %s of the same pod names volume %s, which does not exist yet", sibling.Name, sibling.Volume)
+		case sibling.Volume != "" || class == nil:
+			continue
+		case class.Immediate && !d.willBePinned(sibling, class):
+			return nil, fmt.Sprintf("claim %s of the same pod is not pinned, and its disk is not made yet", sibling.Name)
+		}
+		own, waiting := d.tiesOf(sibling, class)
+		if waiting != "" {
+			return nil, waiting
+		}
+		ties = append(append(ties, own...), d.allowedZones(class))
+	}
+	return ties, ""
+}
