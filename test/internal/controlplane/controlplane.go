@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,6 +34,8 @@ type ControlPlane struct {
 	Config     *rest.Config
 	Client     kubernetes.Interface
 	Kubeconfig string
+	// Version is the API server's, such as "1.34.3".
+	Version string
 
 	Etcd, APIServer, ControllerManager, Scheduler *proc.Process
 
@@ -89,13 +92,25 @@ func (c *ControlPlane) start(ctx context.Context, finder *tools.Finder, options 
 	if err := c.StartAPIServer(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(c.ControllerManager.Start(), c.Scheduler.Start()); err != nil {
+	if err := errors.Join(c.checkVersion(finder.Kubernetes), c.ControllerManager.Start(), c.Scheduler.Start()); err != nil {
 		return err
 	}
 	return c.await(ctx, c.ControllerManager, func(ctx context.Context) error {
 		_, err := c.Client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
 		return err
 	})
+}
+
+func (c *ControlPlane) checkVersion(want string) error {
+	info, err := c.Client.Discovery().ServerVersion()
+	if err != nil {
+		return err
+	}
+	c.Version = strings.TrimPrefix(info.GitVersion, "v")
+	if !strings.HasPrefix(c.Version, want) {
+		return fmt.Errorf("%s asks for %s, but %s is %s: unset %s", tools.VersionEnv, want, c.APIServer.Path, c.Version, tools.FoldersEnv)
+	}
+	return nil
 }
 
 func (c *ControlPlane) apiServerArgs(port proc.Port, etcd string) []string {

@@ -16,6 +16,8 @@ import (
 // Server is one driver process, serving a Cloud on a Unix socket.
 type Server struct {
 	Socket string
+	// Machine, if set before Start, adds as much of that machine's node service as csi-sanity needs.
+	Machine string
 
 	cloud  *Cloud
 	mu     sync.Mutex
@@ -45,6 +47,9 @@ func (s *Server) Start() error {
 	server := grpc.NewServer(grpc.UnaryInterceptor(s.cloud.intercept))
 	csi.RegisterIdentityServer(server, identity{config: s.cloud.Config})
 	csi.RegisterControllerServer(server, controller{cloud: s.cloud})
+	if s.Machine != "" {
+		csi.RegisterNodeServer(server, node{cloud: s.cloud, machine: s.Machine})
+	}
 	go func() { _ = server.Serve(listener) }() // ends with Kill
 	s.server = server
 	return nil
@@ -85,4 +90,23 @@ func (i identity) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilit
 		})
 	}
 	return reply, nil
+}
+
+type node struct {
+	csi.UnimplementedNodeServer
+	cloud   *Cloud
+	machine string
+}
+
+func (n node) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+	topology := &csi.Topology{Segments: map[string]string{n.cloud.Config.ZoneKey: n.cloud.machines[n.machine]}}
+	return &csi.NodeGetInfoResponse{NodeId: n.machine, AccessibleTopology: topology}, nil
+}
+
+func (node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+	return &csi.NodeGetCapabilitiesResponse{}, nil
+}
+
+func (node) NodeUnpublishVolume(context.Context, *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	return &csi.NodeUnpublishVolumeResponse{}, nil
 }

@@ -26,6 +26,9 @@ type Controller struct {
 	health, http proc.Port
 }
 
+// SetMode changes the mode of the controller pods that NewController prepares from now on.
+func (w *World) SetMode(mode Mode) { w.options.Mode = mode }
+
 // NewController prepares another controller pod from the world's options, and starts nothing.
 func (w *World) NewController() *Controller {
 	w.t.Helper()

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 )
 
 const (
@@ -28,10 +29,12 @@ const (
 type Finder struct {
 	// Root is the top of the repository.
 	Root string
-	// Kubernetes is the release of the control plane, such as "1.34.3".
+	// Kubernetes is the release that was asked for, such as "1.30.3", or empty if any will do.
 	Kubernetes string
 
 	folders  []string
+	cache    string
+	catalog  map[string]download
 	progress io.Writer
 
 	mu    sync.Mutex
@@ -44,10 +47,17 @@ func NewFinder(progress io.Writer) (*Finder, error) {
 	if err != nil {
 		return nil, err
 	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return nil, err
+	}
+	kubernetes := strings.TrimPrefix(os.Getenv(VersionEnv), "v")
 	return &Finder{
 		Root:       root,
-		Kubernetes: strings.TrimPrefix(cmp.Or(os.Getenv(VersionEnv), defaultKubernetes), "v"),
+		Kubernetes: kubernetes,
 		folders:    filepath.SplitList(os.Getenv(FoldersEnv)),
+		cache:      filepath.Join(cache, "csi-zonekeeper"),
+		catalog:    catalog(cmp.Or(kubernetes, defaultKubernetes)),
 		progress:   progress,
 		found:      map[string]func() (string, error){},
 	}, nil
@@ -67,19 +77,29 @@ func (f *Finder) Path(ctx context.Context, program string) (string, error) {
 
 func (f *Finder) resolve(ctx context.Context, program string) (string, error) {
 	if program == "csi-zonekeeper" || program == "kubectl-zonekeeper" {
+		defer f.announceIfSlow("building " + program)()
 		path := filepath.Join(f.Root, "bin", program)
 		_, err := output(ctx, f.Root, "go", "build", "-o", path, "./cmd/"+program)
 		return path, err
 	}
 	for _, folder := range f.folders {
+		if _, err := os.Stat(folder); err != nil {
+			return "", fmt.Errorf("%s names a folder that cannot be read: %w", FoldersEnv, err)
+		}
 		if path, err := exec.LookPath(filepath.Join(folder, program)); err == nil {
 			return filepath.Abs(path)
 		}
 	}
-	if program == "csi-provisioner" || program == "csi-attacher" {
-		return output(ctx, filepath.Join(f.Root, "test"), "go", "tool", "-n", program)
+	if d, ok := f.catalog[program]; ok {
+		return f.fetch(ctx, program, d)
 	}
-	return "", fmt.Errorf("%s not found: name its folder in %s", program, FoldersEnv)
+	defer f.announceIfSlow("building " + program + ", which can take minutes the first time")()
+	return output(ctx, filepath.Join(f.Root, "test"), "go", "tool", "-n", program)
+}
+
+func (f *Finder) announceIfSlow(step string) (done func()) {
+	timer := time.AfterFunc(3*time.Second, func() { _, _ = fmt.Fprintln(f.progress, step) })
+	return func() { timer.Stop() }
 }
 
 func output(ctx context.Context, dir, program string, args ...string) (string, error) {

@@ -1,0 +1,53 @@
+# Every target gets the programs that it needs, and keeps them in the user's cache folder.
+# docs/testing.md describes the targets and their settings.
+
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+export PATH := $(CURDIR)/bin/tools:$(PATH)
+
+# ARGS goes to the target's program, as in: make e2e ARGS='-run Proxy -v'
+ARGS ?=
+# End-to-end tests mostly wait, so more run at once than there are cores.
+PARALLEL ?= 8
+OLDER_KUBERNETES ?= 1.30.3 1.25.3
+
+GET := go -C test run ./cmd/tools
+CLUSTER := etcd kube-apiserver kube-controller-manager kube-scheduler kubectl csi-provisioner csi-attacher
+# Runs a program from test/cmd as make's own child, so that it gets Ctrl-C.
+run = go -C test build -o ../bin/$(1) ./cmd/$(1) && exec bin/$(1)
+
+.PHONY: help build demo test lint unit e2e test-versions cluster-tools
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build the sidecar and the kubectl plugin into bin/
+	go build -o bin/ ./cmd/...
+
+demo: cluster-tools ## Show placement and failover on a local cluster; ARGS=-keep leaves it up
+	@echo "building the demo"
+	@$(call run,demo) $(ARGS)
+
+test: lint unit e2e ## Run lint, unit and e2e
+
+lint: ## Run golangci-lint on both modules
+	@$(GET) golangci-lint
+	bin/tools/golangci-lint run ./...
+	cd test && ../bin/tools/golangci-lint run ./...
+
+unit: ## Run the unit tests with the race detector
+	@$(GET) helm kustomize promtool
+	go test -race $(ARGS) ./...
+	go -C test test -race $(ARGS) ./internal/...
+
+e2e: cluster-tools ## Run the end-to-end tests on a real control plane
+	@$(GET) helm kustomize csi-sanity
+	go -C test test -count=1 -parallel=$(PARALLEL) -timeout=60m ./e2e $(ARGS)
+
+test-versions: ## Run e2e on older releases of Kubernetes
+	for version in $(OLDER_KUBERNETES); do TESTBED_KUBERNETES=$$version $(MAKE) e2e || exit; done
+
+cluster-tools:
+	@$(GET) $(CLUSTER)
+
+-include deploy/release.mk
