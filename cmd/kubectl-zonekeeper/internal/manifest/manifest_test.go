@@ -1,0 +1,156 @@
+package manifest_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
+)
+
+func parse(t *testing.T, text string) *manifest.Stream {
+	t.Helper()
+	stream, err := manifest.Parse(text)
+	if err != nil {
+		t.Fatalf("%v in:\n%s", err, text)
+	}
+	return stream
+}
+
+func render(t *testing.T, stream *manifest.Stream) string {
+	t.Helper()
+	text, err := stream.Render()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return text
+}
+
+// extend changes the first item of the object's list, and appends one.
+func extend(object *yaml.Node) {
+	if list := manifest.Get(object, "list"); list != nil && list.Kind == yaml.SequenceNode && len(list.Content) > 0 {
+		if first := list.Content[0]; first.Kind == yaml.ScalarNode {
+			first.Value, first.Tag = "changed", "!!str"
+		}
+		list.Content = append(list.Content, manifest.NewString("no"))
+	}
+}
+
+var edits = map[string]struct{ in, want string }{
+	"layout and comments stay": {
+		"# top\n\nlist:\n    -   'a'    # beside\n\n    # between\n    -   b\n        # under\n\n# next\nz:   1\n",
+		"# top\n\nlist:\n    -   'changed'    # beside\n\n    # between\n    -   b\n        # under\n    - \"no\"\n\n# next\nz:   1\n",
+	},
+	"CRLF, no final newline": {"list:\r\n- a", "list:\r\n- changed\r\n- \"no\""},
+	"CR":                     {"list:\r- a\r", "list:\n- changed\n- \"no\"\n"},
+	"other documents": {
+		"%YAML 1.1\n---\n---  # empty\nx:    1\n...\nlist:\n- a\n---\nplain text\n---\n",
+		"%YAML 1.1\n---\n---  # empty\nx:    1\n...\nlist:\n- changed\n- \"no\"\n---\nplain text\n---\n",
+	},
+	"dashes in a block scalar": {"x: |\n  ---\nlist:\n- a\n", "x: |\n  ---\nlist:\n- changed\n- \"no\"\n"},
+	"a dash on its own line":   {"list:\n  -\n    a\n", "list:\n  -\n    changed\n  - \"no\"\n"},
+	"a flow sequence":          {"x:    1\nlist: [a,\n  b] # why\n# z\nz: 1\n", "x:    1\nlist: [changed, b, \"no\"] # why\n# z\nz: 1\n"},
+	"a flow document":          {"---\n{list: [a], # why\n}\n", "---\nlist: # why\n  - changed\n  - \"no\"\n"},
+	"a null in braces":         {"list: [a, {b: }]\n", "list: [changed, {b: null}, \"no\"]\n"},
+	"an edited alias":          {"x:  &x [a]\nlist: *x\n", "x:  &x [a]\nlist: [changed, \"no\"]\n"},
+	"an edited anchor":         {"list: &x\n- a\nx: *x # why\n", "list:\n  - changed\n  - \"no\"\nx: # why\n  - a\n"},
+	"an edited merged key":     {"x: &x {list: [a]}\n<<: *x\n", "x: &x {list: [a]}\n<<: *x\nlist: [changed, \"no\"]\n"},
+	"a repeated key":           {"list: [x]\nlist:\n- a\n", "list: [x]\nlist:\n- changed\n- \"no\"\n"},
+	"a List":                   {"kind: List\nitems:\n- list: [a]\n  x:   1\n", "kind: List\nitems:\n- list: [changed, \"no\"]\n  x:   1\n"},
+	"JSON": {
+		"{\n\t\"z\": \"<\\ud83d\\ude00\\/\",\n\t\"n\": [1.50, null, true, {}],\n\t\"list\": [\"a\"]\n}\n",
+		"{\n\t\"z\": \"<😀/\",\n\t\"n\": [\n\t\t1.50,\n\t\tnull,\n\t\ttrue,\n\t\t{}\n\t],\n\t\"list\": [\n\t\t\"changed\",\n\t\t\"no\"\n\t]\n}\n",
+	},
+	"a series of JSON values": {"{ \"x\": 1 }\n{\"list\": [\"a\"]}\n", "{ \"x\": 1 }\n{\"list\":[\"changed\",\"no\"]}\n"},
+}
+
+func TestRenderRewritesOnlyWhatChanged(t *testing.T) {
+	for name, tc := range edits {
+		t.Run(name, func(t *testing.T) {
+			stream := parse(t, tc.in)
+			for _, object := range stream.Objects() {
+				extend(object.Node)
+			}
+			if diff := cmp.Diff(tc.want, render(t, stream)); diff != "" {
+				t.Error(diff)
+			}
+		})
+	}
+}
+
+func TestRemoveUndoesAppend(t *testing.T) {
+	for in, want := range map[string]string{
+		"a: 1\n":                         "a: 1\n---\nb: x\n",
+		"kind: List\nitems:\n- a: 1\n":   "kind: List\nitems:\n- a: 1\n- b: x\n",
+		"kind: PodList\nitems: [a: 1]\n": "kind: PodList\nitems: [a: 1]\n---\nb: x\n",
+		`{"a":1}`:                        `{"apiVersion":"v1","kind":"List","metadata":{},"items":[{"a":1},{"b":"x"}]}`,
+		`{"kind":"List","items":[{}]}`:   `{"kind":"List","items":[{},{"b":"x"}]}`,
+	} {
+		stream := parse(t, in)
+		object, err := manifest.NewNode(map[string]string{"b": "x"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		stream.Append(object)
+		if got := render(t, stream); got != want {
+			t.Fatalf("after Append = %q, want %q", got, want)
+		}
+		stream = parse(t, want)
+		stream.Remove(stream.Objects()[1])
+		if got := render(t, stream); got != in {
+			t.Errorf("after Remove = %q, want %q", got, in)
+		}
+	}
+}
+
+func TestParseErrors(t *testing.T) {
+	for in, want := range map[string]string{
+		"a: 1\n---\nb: 1\nc: d: e\n": "line 4",
+		"a:\n\tb: 1\n":               "line 2 is indented with a tab",
+		"```yaml\na: 1\n```\n":       "line 1 is a Markdown fence",
+		"a: 1\nb:\u00a0c\nd: e\n":    "line 2 has a no-break space",
+		"a: 1\n{{- if .x }}\nb: 1\n": "line 2 looks like a template",
+		"a: 1\n<<<<<<< HEAD\nb: 1\n": "line 2 is a merge conflict",
+		"a: &a [*a]\n":               "without end",
+		"{\"a\": 1}\n{\"b\": 2":      "document",
+		"a: &a [x,x,x,x,x,x,x,x,x,x]\n" + strings.Repeat("b: &b [*a,*a,*a,*a]\na: &a [*b,*b,*b,*b]\n", 20): "without end",
+	} {
+		if _, err := manifest.Parse(in); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("Parse(%.40q) = %v, want an error with %q", in, err, want)
+		}
+	}
+}
+
+// FuzzRender checks that a file without edits stays as it is, and that one with edits reads back as edited.
+func FuzzRender(f *testing.F) {
+	for _, tc := range edits {
+		f.Add(tc.in)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		stream, err := manifest.Parse(text)
+		if err != nil {
+			return
+		}
+		if got := render(t, stream); got != text && strings.Contains(text, "\n") {
+			t.Fatalf("changed without an edit: %q", got)
+		}
+		want := stream.Objects()
+		for _, object := range want {
+			extend(object.Node)
+		}
+		if text, err = stream.Render(); err != nil {
+			return
+		}
+		got := parse(t, text).Objects()
+		if len(got) != len(want) {
+			t.Fatalf("%d objects, want %d: %q", len(got), len(want), text)
+		}
+		for i := range want {
+			if !manifest.Equal(got[i].Node, want[i].Node) {
+				t.Errorf("object %d reads back differently: %q", i, text)
+			}
+		}
+	})
+}
