@@ -1,0 +1,207 @@
+package inject
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/yaml"
+)
+
+var update = flag.Bool("update", false, "rewrite the files that inject generates")
+
+type result struct {
+	out, report string
+	err         error
+}
+
+func execute(cmd *cobra.Command, in string, args ...string) result {
+	var out, report strings.Builder
+	cmd.SetIn(strings.NewReader(in))
+	cmd.SetOut(&out)
+	cmd.SetErr(&report)
+	cmd.SetArgs(append([]string{"-f", "-"}, args...))
+	err := cmd.Execute()
+	return result{out.String(), report.String(), err}
+}
+
+func succeed(t *testing.T, cmd *cobra.Command, in string, args ...string) result {
+	t.Helper()
+	r := execute(cmd, in, args...)
+	if r.err != nil {
+		t.Fatalf("%s: %v\n%s", cmd.Name(), r.err, in)
+	}
+	return r
+}
+
+// roundTrip injects, and checks that a second run changes nothing and that uninject gives the objects back.
+func roundTrip(t *testing.T, in string, args ...string) (injected result, restored string) {
+	t.Helper()
+	injected = succeed(t, NewInjectCommand(), in, args...)
+	same(t, "second run", injected.out, succeed(t, NewInjectCommand(), injected.out, args...).out)
+	restored = succeed(t, NewUninjectCommand(), injected.out).out
+	same(t, "objects after uninject", objects(t, in), objects(t, restored))
+	return injected, restored
+}
+
+func same[T any](t *testing.T, what string, want, got T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func contains(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("no %q in:\n%s", part, text)
+		}
+	}
+}
+
+// objects reads a stream as kubectl does, and so not with the code under test.
+func objects(t *testing.T, text string) []map[string]any {
+	t.Helper()
+	var all []map[string]any
+	for decoder := utilyaml.NewYAMLOrJSONDecoder(strings.NewReader(text), 64); ; {
+		var object map[string]any
+		switch err := decoder.Decode(&object); {
+		case errors.Is(err, io.EOF):
+			return all
+		case err != nil:
+			t.Fatalf("%v in:\n%s", err, text)
+		case object["kind"] == "List":
+			all = append(all, convert[[]map[string]any](t, object["items"])...)
+		case object != nil:
+			all = append(all, object)
+		}
+	}
+}
+
+func convert[T any](t *testing.T, from any) (to T) {
+	t.Helper()
+	if err := json.Unmarshal([]byte(must(json.Marshal(from))), &to); err != nil {
+		t.Fatal(err)
+	}
+	return to
+}
+
+// must is for calls that only a broken test can make fail.
+func must[T string | []byte](text T, err error) string {
+	if err != nil {
+		panic(err)
+	}
+	return string(text)
+}
+
+func golden(t *testing.T, path, got string) {
+	t.Helper()
+	if *update {
+		if err := os.WriteFile(path, []byte(got), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	same(t, path+", which -update rewrites", must(os.ReadFile(filepath.Clean(path))), got)
+}
+
+func sample() string { return must(os.ReadFile("testdata/controller.yaml")) }
+
+func TestGolden(t *testing.T) {
+	injected, restored := roundTrip(t, sample(), "--image=example.com/csi-zonekeeper:v1", "--sidecar-arg=--default-placement=pin")
+	golden(t, "testdata/injected.yaml", injected.out)
+	golden(t, "testdata/report.txt", injected.report)
+	same(t, "text after uninject", sample(), restored)
+}
+
+func TestFormats(t *testing.T) {
+	all := objects(t, sample())
+	list := map[string]any{"apiVersion": "v1", "kind": "List", "items": all, "metadata": map[string]any{"resourceVersion": ""}}
+	want := objects(t, succeed(t, NewInjectCommand(), sample(), "--rbac").out)
+	for name, in := range map[string]string{
+		"CRLF":        strings.ReplaceAll(sample(), "\n", "\r\n"),
+		"YAML List":   must(yaml.Marshal(list)),
+		"JSON List":   must(json.MarshalIndent(list, "", "    ")) + "\n",
+		"JSON series": must(json.Marshal(all[0])) + "\n" + must(json.Marshal(all[1])) + "\n",
+		"empty ends":  "---\n# nothing\n---\n" + sample() + "---\n",
+	} {
+		t.Run(name, func(t *testing.T) {
+			injected, restored := roundTrip(t, in, "--rbac")
+			same(t, "objects", want, objects(t, injected.out))
+			same(t, "text after uninject", in, restored)
+			if name == "CRLF" {
+				same(t, "line ends", strings.Count(injected.out, "\n"), strings.Count(injected.out, "\r\n"))
+			}
+		})
+	}
+	for name, in := range map[string]string{
+		"BOM":    "\uFEFF" + sample(),
+		"UTF-16": must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(sample())),
+	} {
+		same(t, name, want, objects(t, succeed(t, NewInjectCommand(), in, "--rbac").out))
+	}
+}
+
+func TestUninjectAfterOthersEdited(t *testing.T) {
+	injected := succeed(t, NewInjectCommand(), sample()).out
+
+	t.Run("the API server sorted the keys", func(t *testing.T) {
+		live := must(yaml.Marshal(objects(t, injected)[1]))
+		same(t, "second run", live, succeed(t, NewInjectCommand(), live).out)
+		same(t, "objects", objects(t, sample())[1:], objects(t, succeed(t, NewUninjectCommand(), live).out))
+	})
+	t.Run("a flag was changed", func(t *testing.T) {
+		r := succeed(t, NewUninjectCommand(), strings.Replace(injected, "-kube-api-qps=200", "-kube-api-qps=999", 1))
+		same(t, "text", strings.Replace(sample(), "-kube-api-qps=20", "-kube-api-qps=999", 1), r.out)
+		contains(t, r.report, "kept --kube-api-qps=999")
+	})
+	t.Run("the record is gone", func(t *testing.T) {
+		out := succeed(t, NewUninjectCommand(), strings.Replace(injected, injectedKey, "other", 1)).out
+		contains(t, out, `"--csi-address=/plugin/disk/csi.sock"`, "- /csi/csi.sock")
+		same(t, "containers", 4, len(podOf(t, out).Containers))
+	})
+	t.Run("an upgrade put the flags back", func(t *testing.T) {
+		upgraded := strings.Replace(injected, "- /csi/zonekeeper.sock", "- /csi/csi.sock", 1)
+		same(t, "second run", injected, succeed(t, NewInjectCommand(), upgraded).out)
+	})
+	t.Run("never injected", func(t *testing.T) {
+		same(t, "text", sample(), succeed(t, NewUninjectCommand(), sample()).out)
+	})
+}
+
+func TestSecondRunUpdatesOnlyWhatItIsTold(t *testing.T) {
+	first := succeed(t, NewInjectCommand(), sample(), "--image=a", "--sidecar-arg=--v=2", "--sidecar-arg=--dry-run").out
+	first = strings.Replace(first, "512Mi", "1Gi", 1)
+	want := strings.NewReplacer("image: a", "image: b", "--dry-run", "--dry-run=false").Replace(first)
+	same(t, "text", want, succeed(t, NewInjectCommand(), first, "--image=b", "--sidecar-arg=--dry-run=false").out)
+}
+
+func TestRBAC(t *testing.T) {
+	for arg, want := range map[string]string{
+		"--v=2":                   "placement failover leader-election",
+		"--fence-on=node-deleted": "placement failover fencing leader-election",
+		"--failover=false":        "placement leader-election",
+		"--leader-election=false": "placement failover",
+	} {
+		injected, _ := roundTrip(t, sample(), "--rbac", "--sidecar-arg="+arg)
+		same(t, arg, rightsOfRoles(t, "storage", strings.Fields(want)...), rightsOf(t, injected.out, "storage", "disk-controller"))
+	}
+}
+
+func TestUninjectKeepsTheRolesOfOtherWorkloads(t *testing.T) {
+	other := strings.ReplaceAll(sample(), "disk-controller", "other")
+	both := succeed(t, NewInjectCommand(), sample()+"---\n"+other, "--rbac").out
+	out := succeed(t, NewUninjectCommand(), both, "--workload=other").out
+	same(t, "the other's rights", nil, rightsOf(t, out, "storage", "other"))
+	same(t, "our rights", rightsOf(t, both, "storage", "disk-controller"), rightsOf(t, out, "storage", "disk-controller"))
+	same(t, "sidecars", 1, strings.Count(out, "- name: "+sidecarName))
+}

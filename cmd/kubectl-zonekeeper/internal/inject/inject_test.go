@@ -1,0 +1,265 @@
+package inject
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
+)
+
+const (
+	mounted       = "volumeMounts: [{name: s, mountPath: /csi}]"
+	dials         = "args: [--csi-address=/csi/csi.sock], " + mounted
+	aDriver       = "name: d, image: disk, args: [--endpoint=unix:///csi/csi.sock], " + mounted
+	aProvisioner  = "name: p, image: csi-provisioner, " + dials
+	stockAttacher = "name: a, image: 'csi-attacher:v4.13.1', "
+	tuned         = "--kube-api-qps=200 --kube-api-burst=400 --worker-threads=500"
+)
+
+// controller returns a Deployment with more fields of the pod's spec, and containers, in flow style.
+func controller(spec string, containers ...string) string {
+	text := "kind: Deployment\nmetadata: {name: c}\nspec:\n  template:\n    spec:\n"
+	if !strings.Contains(spec, "volumes:") {
+		text += "      volumes: [{name: s, emptyDir: {}}, {name: t}]\n"
+	}
+	text += "      " + spec + "\n      containers:\n"
+	for _, c := range containers {
+		text += "      - {" + c + "}\n"
+	}
+	return text
+}
+
+func podOf(t *testing.T, text string) corev1.PodSpec {
+	t.Helper()
+	for _, object := range objects(t, text) {
+		if object["kind"] == "Deployment" {
+			return convert[appsv1.Deployment](t, object).Spec.Template.Spec
+		}
+	}
+	t.Fatalf("no Deployment in:\n%s", text)
+	return corev1.PodSpec{}
+}
+
+func containerOf(t *testing.T, text, name string) corev1.Container {
+	t.Helper()
+	pod := podOf(t, text)
+	for _, c := range append(pod.InitContainers, pod.Containers...) {
+		if c.Name == name {
+			return c
+		}
+	}
+	t.Fatalf("no container %s in:\n%s", name, text)
+	return corev1.Container{}
+}
+
+func TestCommandLines(t *testing.T) {
+	const proxied = "--csi-address=/csi/zonekeeper.sock "
+	const defaultMount = "volumeMounts: [{name: s, mountPath: /run/csi}]"
+	for name, tc := range map[string]struct {
+		container, option, want string
+	}{
+		"stock limits":       {container: stockAttacher + dials, want: proxied + tuned},
+		"not tuned":          {container: stockAttacher + dials, option: "--tune-attacher=false", want: proxied},
+		"too old to tune":    {container: "name: a, image: 'csi-attacher:v3.1.0', " + dials, want: proxied},
+		"left alone":         {container: stockAttacher + dials, option: "--role=a=none", want: "--csi-address=/csi/csi.sock"},
+		"unknown client":     {container: "name: a, image: addon, " + dials, want: "--csi-address=/csi/csi.sock"},
+		"given a role":       {container: "name: a, image: addon, " + dials, option: "--role=a=attacher", want: proxied + tuned},
+		"liveness probe":     {container: "name: a, image: csi-attacher-livenessprobe, " + dials, want: "--csi-address=/csi/csi.sock"},
+		"named by command":   {container: "name: a, image: x, command: [/csi-resizer], " + dials, want: "/csi-resizer " + proxied},
+		"a driver's flag":    {container: "name: a, image: x, command: [provisioner, --endpoint=e], " + dials, want: "provisioner --endpoint=e --csi-address=/csi/csi.sock"},
+		"last flag counts":   {container: "name: a, image: csi-resizer, args: [-csi-address=/x, -csi-address=unix:/csi/csi.sock], " + mounted, want: "-csi-address=/x -csi-address=/csi/zonekeeper.sock"},
+		"relative address":   {container: "name: a, image: csi-resizer, workingDir: /csi, args: [--csi-address=csi.sock], " + mounted, want: proxied},
+		"before a stop":      {container: stockAttacher + "args: [--csi-address=/csi/csi.sock, --, x], " + mounted, want: proxied + tuned + " -- x"},
+		"no args":            {container: stockAttacher + defaultMount, option: "--address=a=/run/csi/csi.sock", want: "--csi-address=/run/csi/zonekeeper.sock " + tuned},
+		"empty args":         {container: stockAttacher + "args: [], " + defaultMount, option: "--address=a=/run/csi/csi.sock", want: "--csi-address=/run/csi/zonekeeper.sock " + tuned},
+		"null args":          {container: stockAttacher + "args: null, " + defaultMount, option: "--address=a=/run/csi/csi.sock", want: "--csi-address=/run/csi/zonekeeper.sock " + tuned},
+		"hidden address":     {container: "name: a, image: csi-resizer, args: ['--csi-address=$(A)'], " + mounted, option: "--address=a=/csi/csi.sock", want: proxied},
+		"an innermost mount": {container: "name: a, image: csi-resizer, args: [--csi-address=/csi/csi.sock], volumeMounts: [{name: s, mountPath: /csi/}, {name: t, mountPath: /}]", want: proxied},
+		"never lowered": {
+			container: stockAttacher + "args: [--csi-address=/csi/csi.sock, --kube-api-qps=-1, '--kube-api-burst=$(B)', --worker-threads, '501'], " + mounted,
+			want:      proxied + "--kube-api-qps=-1 --kube-api-burst=$(B) --worker-threads 501",
+		},
+		"raised in any spelling": {
+			container: stockAttacher + "args: [--csi-address=/csi/csi.sock, -kube-api-qps=7.5, '--kube-api-burst=$(B)', --worker-threads, '20'], env: [{name: B, value: '50'}], " + mounted,
+			want:      proxied + "-kube-api-qps=200 --kube-api-burst=400 --worker-threads 500",
+		},
+		"a script": {
+			container: stockAttacher + `command: [/bin/sh, -ec, 'exec /csi-attacher --csi-address "${A}" --v=2'], env: [{name: A, value: /csi/csi.sock}], ` + mounted,
+			want:      "/bin/sh -ec exec /csi-attacher --worker-threads=500 --kube-api-burst=400 --kube-api-qps=200 --csi-address /csi/zonekeeper.sock --v=2",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			injected, _ := roundTrip(t, controller("", aDriver, aProvisioner, tc.container), strings.Fields(tc.option)...)
+			c := containerOf(t, injected.out, "a")
+			same(t, "command line", strings.TrimSpace(tc.want), strings.Join(append(c.Command, c.Args...), " "))
+		})
+	}
+}
+
+func TestPods(t *testing.T) {
+	const other = "name: nas, image: csi-provisioner, args: [--csi-address=/csi/csi.sock], volumeMounts: [{name: t, mountPath: /csi}]"
+	for name, tc := range map[string]struct {
+		in, option  string
+		out, report []string
+	}{
+		"the default address": {
+			in:  controller("", aDriver, "name: csi-attacher, image: x, volumeMounts: [{name: s, mountPath: /run/csi}]"),
+			out: []string{"--csi-address=/run/csi/socket", "--listen-address=/run/csi/zonekeeper.sock"}, report: []string{"no csi-provisioner"},
+		},
+		"one of two sockets": {in: controller("", aDriver, aProvisioner, other), option: "--socket=s", out: []string{other}},
+		"shared args": {
+			in:  controller("", aDriver, "name: p, image: csi-provisioner, args: &x [--csi-address=/csi/csi.sock], "+mounted, "name: l, image: livenessprobe, args: *x, "+mounted),
+			out: []string{"livenessprobe, args: [--csi-address=/csi/csi.sock]"},
+		},
+		"a native sidecar": {in: controller("initContainers: [{restartPolicy: Always, "+aDriver+"}]", aProvisioner), report: []string{"p: now dials"}},
+		"a single replica": {in: controller("", aDriver, aProvisioner), report: []string{"single replica", "Turn on --leader-election", "--image"}},
+		"a host path": {
+			in:  controller("volumes: [{name: s, hostPath: {path: /x}}]", aProvisioner),
+			out: []string{"/csi/zonekeeper-c.sock"}, report: []string{"no emptyDir"},
+		},
+		"ports in the pod": {
+			in:  controller("", aDriver+", ports: [{containerPort: 28471}], env: [{name: M, value: '0.0.0.0:28473'}]", aProvisioner),
+			out: []string{"--health-endpoint=:28472", "--http-endpoint=:28474"},
+		},
+		"ports on the host": {
+			in:  controller("hostNetwork: true", aDriver, aProvisioner) + "---\n" + controller("hostNetwork: true", "name: node, args: [--port=28471]"),
+			out: []string{"--health-endpoint=:28472", "--http-endpoint=:28473"},
+		},
+		"a chosen port": {in: controller("", aDriver, aProvisioner), option: "--http-port=28471", out: []string{"--health-endpoint=:28472", "--http-endpoint=:28471"}},
+		"no token":      {in: controller("automountServiceAccountToken: false", aDriver, aProvisioner), report: []string{"automountServiceAccountToken"}},
+		"a kubeconfig": {
+			in: controller("", aDriver, "name: p, image: csi-provisioner, args: [--csi-address=/csi/csi.sock, --kubeconfig=/guest/config, --leader-election-namespace=g], "+
+				"volumeMounts: [{name: s, mountPath: /csi}, {name: t, mountPath: /guest}]"),
+			out: []string{"- --kubeconfig=/guest/config", "- --leader-election-namespace=g", "readOnly: true\n          mountPath: /guest"},
+		},
+		"a namespace that YAML 1.1 reads as false": {in: controller("serviceAccount: old", aDriver, aProvisioner), option: "--rbac -n no", out: []string{`namespace: "no"`, "name: old"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			injected, _ := roundTrip(t, tc.in, strings.Fields(tc.option)...)
+			contains(t, injected.out, tc.out...)
+			contains(t, injected.report, tc.report...)
+		})
+	}
+}
+
+func TestUser(t *testing.T) {
+	const dropAll = "capabilities: {drop: [ALL]}"
+	for name, tc := range map[string]struct{ pod, driver, provisioner, attacher, option, want string }{
+		"nothing said":           {want: "0 [DAC_OVERRIDE]"},
+		"root, no capabilities":  {attacher: dropAll, want: "0 []"},
+		"the pod's user":         {pod: "runAsUser: 1000", want: "1000 []"},
+		"the driver's user":      {driver: "runAsUser: 7", want: "7 []"},
+		"the driver is root":     {driver: "runAsUser: 0", want: "0 []"},
+		"the least privileged":   {attacher: "runAsUser: 9", want: "9 []"},
+		"left to admission":      {pod: "runAsNonRoot: true", want: "-1 []"},
+		"two users in one group": {pod: "runAsGroup: 5", provisioner: "runAsUser: 8", attacher: "runAsUser: 9", want: "8 []"},
+		"two users, one fsGroup": {pod: "fsGroup: 5", provisioner: "runAsUser: 8", attacher: dropAll, want: "8 []"},
+		"chosen":                 {option: "--run-as-user=65532", want: "65532 []"},
+		"root in a non-root pod": {pod: "runAsNonRoot: true, runAsUser: 3", option: "--run-as-user=0", want: "0 []"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			as := func(container, context string) string { return container + ", securityContext: {" + context + "}" }
+			injected, _ := roundTrip(t, controller("securityContext: {"+tc.pod+"}",
+				as(aDriver, tc.driver), as(aProvisioner, tc.provisioner), as(stockAttacher+dials, tc.attacher)), strings.Fields(tc.option)...)
+			context := containerOf(t, injected.out, sidecarName).SecurityContext
+			id := *cmp.Or(context.RunAsUser, new(int64(-1)))
+			same(t, "user and capabilities", tc.want, fmt.Sprint(id, context.Capabilities.Add))
+			same(t, "runAsNonRoot", id != 0, *context.RunAsNonRoot)
+		})
+	}
+}
+
+func TestErrorsNameTheCauseAndTheFix(t *testing.T) {
+	plain := controller("", aDriver, aProvisioner)
+	with := func(container string) string { return controller("", aDriver, aProvisioner, container) }
+	for name, tc := range map[string]struct{ in, option, want string }{
+		"no objects":         {in: "---\n# nothing\n", want: "holds no Kubernetes objects"},
+		"no controller":      {in: "kind: Service\n", want: "found no CSI controller|standalone"},
+		"unknown names":      {in: controller("", aDriver, "name: x, image: x, "+dials), want: "(x)|--role CONTAINER=provisioner"},
+		"per-node volumes":   {in: controller("", aDriver, "name: p, image: csi-provisioner, args: [--node-deployment]"), want: "found no CSI controller"},
+		"a Deployment's pod": {in: "kind: Pod\nmetadata: {ownerReferences: [{}]}\nspec: {containers: [{" + aProvisioner + "}]}", want: "found no CSI controller"},
+		"no driver":          {in: controller("", aProvisioner), want: `"p"|no driver|--role`},
+		"no volume":          {in: controller("volumes: []", aDriver, aProvisioner), want: `"p"|"s"|whole manifest`},
+		"hidden address":     {in: with(stockAttacher + "args: ['--csi-address=$(A)'], env: [{name: A, valueFrom: {}}], " + mounted), want: `"a"|$(A)|--address a=PATH`},
+		"off the volumes":    {in: with(stockAttacher + mounted), want: `"a"|/run/csi/socket|--address a=PATH`},
+		"TCP":                {in: with(stockAttacher + "args: ['--csi-address=localhost:1'], " + mounted), want: `"a"|Unix socket|--role a=none`},
+		"two sockets":        {in: with(stockAttacher + "args: [--csi-address=/csi/b.sock], " + mounted), want: "--socket s/b.sock  (dialled by a)|--socket s/csi.sock"},
+		"only the file":      {in: with(stockAttacher + "args: [--csi-address=/f], volumeMounts: [{name: s, mountPath: /f, subPath: csi.sock}]"), want: `"a"|directory`},
+		"a bare script":      {in: with(stockAttacher + "command: [sh, -c, run], " + mounted), option: "--address=a=/csi/csi.sock", want: `"a"|script|--role a=none`},
+		"a long path":        {in: strings.ReplaceAll(plain, "/csi", "/"+strings.Repeat("x", 95)), want: `"p"|107 bytes`},
+		"wrong type":         {in: "a: 1\n---\n" + with("name: x, args: oops"), want: `"x"|line 13|"oops"`},
+		"one name twice":     {in: with(aProvisioner), want: `two containers are named "p"`},
+		"our name is taken":  {in: with("name: csi-zonekeeper"), want: "rename or remove"},
+		"two users":          {in: controller("", aDriver, aProvisioner+", securityContext: {runAsUser: 1}", stockAttacher+dials+", securityContext: {runAsUser: 2}"), want: `"p"|"a"|--run-as-user`},
+		"a damaged record":   {in: strings.Replace(plain, "template:\n", "template:\n    metadata: {annotations: {"+injectedKey+": x}}\n", 1), want: "damaged"},
+		"reshaping":          {in: succeed(t, NewInjectCommand(), plain).out, option: "--http-port=1234", want: "uninject first"},
+		"no such socket":     {in: plain, option: "--socket=x", want: "--socket s/csi.sock"},
+		"no such workload":   {in: plain, option: "--workload=x", want: "no workload of that name"},
+		"no such container":  {in: plain, option: "--role=x=none", want: `"x"`},
+		"no such role":       {in: plain, option: "--role=p=boss", want: "choose provisioner"},
+		"no namespace":       {in: plain, option: "--rbac", want: "--namespace"},
+		"another namespace":  {in: sample(), option: "--rbac -n x", want: "storage"},
+		"a port in use":      {in: sample(), option: "--health-port=28471", want: "28471|--health-port"},
+		"not a flag":         {in: plain, option: "--sidecar-arg=pin", want: "--name=value"},
+		"a flag of ours":     {in: plain, option: "--sidecar-arg=--http-endpoint=:1", want: "--http-port"},
+		"a second file":      {in: plain, option: "-f x", want: "one file"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := execute(NewInjectCommand(), tc.in, strings.Fields(tc.option)...)
+			if r.err == nil || r.out != "" {
+				t.Fatalf("error = %v, with output %q", r.err, r.out)
+			}
+			contains(t, r.err.Error(), strings.Split(tc.want, "|")...)
+		})
+	}
+}
+
+// FuzzInject checks that whatever inject accepts, a second run leaves alone and uninject gives back.
+func FuzzInject(f *testing.F) {
+	f.Add(sample())
+	f.Add(controller("", aDriver, aProvisioner, stockAttacher+`command: [sh, -c, 'a --csi-address=$A'], env: [{name: A, value: /csi/csi.sock}], `+mounted))
+	f.Add(controller("", aDriver, "name: csi-attacher, args: &x [], volumeMounts: [{name: s, mountPath: /run/csi}]", "args: *x"))
+	f.Fuzz(func(t *testing.T, in string) {
+		first := execute(NewInjectCommand(), in)
+		before, err := manifest.Parse(in)
+		if first.err != nil || err != nil || strings.Contains(in, "zonekeeper") || strings.Contains(in, "\uFEFF") {
+			return
+		}
+		same(t, "second run", first.out, succeed(t, NewInjectCommand(), first.out).out)
+		after, err := manifest.Parse(succeed(t, NewUninjectCommand(), first.out).out)
+		if err != nil || len(after.Objects()) != len(before.Objects()) {
+			t.Fatalf("uninject lost objects: %v", err)
+		}
+		for i, object := range after.Objects() {
+			if !manifest.Equal(object.Node, before.Objects()[i].Node) {
+				t.Errorf("uninject changed object %d of:\n%s", i, first.out)
+			}
+		}
+	})
+}
+
+// FuzzSocketAddress checks that an address resolves to the same socket as the path that we would write for it.
+func FuzzSocketAddress(f *testing.F) {
+	for _, address := range []string{"/csi/a", "unix:/csi/a", "unix://csi/a", "UNIX:///csi//b/../a", "csi/a", "tcp://csi:1", "@csi", "unix:"} {
+		f.Add(address, "/csi/", "")
+		f.Add(address, "/", "sub")
+	}
+	f.Fuzz(func(t *testing.T, address, mountPath, subPath string) {
+		c := &container{Mounts: []mount{{Volume: "v", Path: mountPath, SubPath: subPath}}}
+		s, err := c.socketAt(address)
+		if err != nil {
+			return
+		}
+		want, _ := socketPath(address, "")
+		got, err := c.pathTo(s)
+		if err != nil && len(want) <= maxSocketPath || err == nil && (got != want || !path.IsAbs(got)) {
+			t.Errorf("%q is %s, which is reached as %q (%v), want %q", address, s, got, err, want)
+		}
+	})
+}

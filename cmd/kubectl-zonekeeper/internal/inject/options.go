@@ -1,0 +1,100 @@
+package inject
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+const (
+	// defaultImage is what `make image` builds. No registry has it.
+	defaultImage = "csi-zonekeeper:devel"
+
+	// chooseUser is the default of --run-as-user, for which 0 is a choice.
+	chooseUser = -1
+
+	workloadUsage = "edit only the workload with this `NAME`"
+)
+
+type options struct {
+	image        string
+	sidecarArgs  []string
+	rbac         bool
+	namespace    string
+	tuneAttacher bool
+
+	// The rest settle what a manifest leaves open.
+	workload             string
+	socket               string
+	addresses            map[string]string
+	roles                map[string]string
+	runAsUser            int64
+	healthPort, httpPort uint16
+}
+
+func (o *options) register(flags *pflag.FlagSet) {
+	flags.StringVar(&o.image, "image", "", "the sidecar's `IMAGE` (default "+defaultImage+")")
+	flags.StringArrayVar(&o.sidecarArgs, "sidecar-arg", nil, "a `FLAG` for the sidecar, such as --sidecar-arg=--default-placement=pin; may be repeated")
+	flags.BoolVar(&o.rbac, "rbac", false, "add the roles that the sidecar needs, bound to the pod's service account")
+	flags.StringVarP(&o.namespace, "namespace", "n", "", "the `NAMESPACE` of a workload that states none, for --rbac")
+	flags.BoolVar(&o.tuneAttacher, "tune-attacher", true, "raise the attacher's API rate and workers for a fast failover")
+	flags.StringVar(&o.workload, "workload", "", workloadUsage)
+	flags.StringVar(&o.socket, "socket", "", "the disk driver's socket, as `VOLUME[/FILE]`, in a pod that has several")
+	flags.StringToStringVar(&o.addresses, "address", nil, "`CONTAINER=PATH`: the socket that a stock sidecar dials, where the manifest does not show it")
+	flags.StringToStringVar(&o.roles, "role", nil, "`CONTAINER=ROLE`: provisioner, attacher, sidecar (another client of the driver) or none (leave it alone)")
+	flags.Int64Var(&o.runAsUser, "run-as-user", chooseUser, "the sidecar's `UID`; -1 works it out from the other containers")
+	flags.Uint16Var(&o.healthPort, "health-port", 0, "the `PORT` for gRPC health (default one that is free in the pod)")
+	flags.Uint16Var(&o.httpPort, "http-port", 0, "the `PORT` for metrics (default one that is free in the pod)")
+}
+
+func (o *options) validate() error {
+	for _, name := range slices.Sorted(maps.Keys(o.roles)) {
+		if !slices.Contains([]role{provisioner, attacher, otherSidecar, noRole}, role(o.roles[name])) {
+			return fmt.Errorf("--role %s=%s: choose provisioner, attacher, sidecar or none", name, o.roles[name])
+		}
+	}
+	switch {
+	case strings.ContainsAny(o.image, " \t\r\n"):
+		return fmt.Errorf("--image %q has white space in it", o.image)
+	case o.namespace != "" && len(validation.IsDNS1123Label(o.namespace)) > 0:
+		return fmt.Errorf("--namespace %q is not the name of a namespace", o.namespace)
+	case o.runAsUser < chooseUser || o.runAsUser > math.MaxInt32:
+		return fmt.Errorf("--run-as-user %d is not a user ID", o.runAsUser)
+	case o.healthPort != 0 && o.healthPort == o.httpPort:
+		return errors.New("--health-port and --http-port must differ")
+	}
+	for _, arg := range o.sidecarArgs {
+		if err := checkSidecarArg(arg); err != nil {
+			return fmt.Errorf("--sidecar-arg %q: %w", arg, err)
+		}
+	}
+	return nil
+}
+
+func checkSidecarArg(arg string) error {
+	switch flagName(arg) {
+	case "":
+		return errors.New("write it as --name or --name=value")
+	case addressFlag, listenFlag:
+		return errors.New("inject works out the sockets; steer it with --socket and --address")
+	case healthFlag, httpFlag, "metrics-address":
+		return errors.New("the ports and probes go with it; use --health-port or --http-port")
+	}
+	return nil
+}
+
+// checkContainers refuses options that name no container, since a typing error would otherwise do nothing.
+func (o *options) checkContainers(workloads []*workload) error {
+	for _, name := range slices.Concat(slices.Sorted(maps.Keys(o.roles)), slices.Sorted(maps.Keys(o.addresses))) {
+		if !slices.ContainsFunc(workloads, func(w *workload) bool { return w.container(name) != nil }) {
+			return fmt.Errorf("--role or --address names the container %q, which no workload has", name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,21 @@
+package inject
+
+import (
+	"fmt"
+	"strings"
+)
+
+// report tells the operator what changed, and then what to look out for.
+type report struct {
+	notes, warnings strings.Builder
+}
+
+func (r *report) headingf(format string, args ...any) { fmt.Fprintf(&r.notes, format+"\n", args...) }
+
+func (r *report) notef(format string, args ...any) { r.headingf("  "+format, args...) }
+
+func (r *report) warnf(format string, args ...any) {
+	fmt.Fprintf(&r.warnings, "Warning: "+format+"\n", args...)
+}
+
+func (r *report) String() string { return r.notes.String() + r.warnings.String() }

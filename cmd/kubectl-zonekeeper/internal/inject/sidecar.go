@@ -1,0 +1,180 @@
+package inject
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
+)
+
+const (
+	sidecarName = "csi-zonekeeper"
+	tokenPath   = "/var/run/secrets/kubernetes.io/serviceaccount" //nolint:gosec // A directory, not a credential.
+)
+
+// addSidecar appends our container, so that the others keep their places in patches and in `kubectl logs`.
+func (in *injection) addSidecar(driver socket, clients []*container, taken ports) (*container, error) {
+	w, r := in.workload, in.report
+	server, proxy := w.driverOf(driver), w.proxySocket(driver)
+	switch {
+	case w.volume(driver.volume) == nil:
+		return nil, fmt.Errorf("container %q mounts the volume %q, which the pod does not have: pass the whole manifest, not a part or a patch",
+			clients[0].Name, driver.volume)
+	case !w.ownsVolume(driver.volume):
+		r.warnf("%s: volume %q is no emptyDir. The sidecar must be able to write to it, and two replicas must not share it.", w, driver.volume)
+	case server == nil:
+		return nil, fmt.Errorf("container %q dials %s, but no driver mounts that volume; if one of %s is the driver, say so with --role CONTAINER=none",
+			clients[0].Name, driver, names(clients))
+	}
+	health, http, err := taken.choose(in.options)
+	if err != nil {
+		return nil, err
+	}
+	spec := newSidecar(cmp.Or(in.image, defaultImage), health, http)
+	if err := shareSockets(spec, clients[0], driver, proxy); err != nil {
+		return nil, fmt.Errorf("container %q: %w", clients[0].Name, err)
+	}
+	r.notef("added %s in front of %s, with health on port %d and metrics on port %d", sidecarName, driver, health, http)
+	if spec.SecurityContext, err = w.restrict(clients, server, in.runAsUser, r); err != nil {
+		return nil, err
+	}
+	in.shareCredentials(spec, clients[0])
+	node, err := manifest.NewNode(spec)
+	if err != nil {
+		return nil, err
+	}
+	list := manifest.Get(w.spec, "containers")
+	list.Content = append(list.Content, node)
+	return w.newContainer(node)
+}
+
+func newSidecar(image string, health, http uint16) *corev1.Container {
+	probe := func(service *string, failures int32) *corev1.Probe {
+		return &corev1.Probe{
+			ProbeHandler:   corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: int32(health), Service: service}},
+			TimeoutSeconds: 5, PeriodSeconds: 10, FailureThreshold: failures,
+		}
+	}
+	return &corev1.Container{
+		Name:  sidecarName,
+		Image: image,
+		Args:  []string{fmt.Sprintf("--%s=:%d", healthFlag, health), fmt.Sprintf("--%s=:%d", httpFlag, http), "--leader-election"},
+		Ports: []corev1.ContainerPort{
+			{Name: "zonekeeper-grpc", ContainerPort: int32(health), Protocol: corev1.ProtocolTCP},
+			{Name: "zonekeeper-http", ContainerPort: int32(http), Protocol: corev1.ProtocolTCP},
+		},
+		Resources: corev1.ResourceRequirements{
+			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
+			Limits:   corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("512Mi")},
+		},
+		// A restart takes the stock sidecars down with it, so liveness is patient.
+		LivenessProbe: probe(new(""), 6),
+		// This halts a rollout in which the sidecar cannot reach the driver.
+		ReadinessProbe:           probe(new("driver"), 3),
+		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+	}
+}
+
+// shareSockets mounts the sockets' volume just as a stock sidecar does.
+func shareSockets(spec *corev1.Container, model *container, driver, proxy socket) error {
+	driverPath, err := model.pathTo(driver)
+	if err != nil {
+		return err
+	}
+	proxyPath, err := model.pathTo(proxy)
+	if err != nil {
+		return err
+	}
+	spec.Args = slices.Insert(spec.Args, 0, "--"+addressFlag+"="+driverPath, "--"+listenFlag+"="+proxyPath)
+	shareMount(spec, model, driverPath, false)
+	shareMount(spec, model, proxyPath, false)
+	return nil
+}
+
+func shareMount(spec *corev1.Container, model *container, file string, readOnly bool) bool {
+	m, _, ok := model.mountOf(file)
+	shared := corev1.VolumeMount{Name: m.Volume, MountPath: path.Join("/", m.Path), SubPath: m.SubPath, ReadOnly: readOnly}
+	if ok && !slices.ContainsFunc(spec.VolumeMounts, func(v corev1.VolumeMount) bool { return v.MountPath == shared.MountPath }) {
+		spec.VolumeMounts = append(spec.VolumeMounts, shared)
+	}
+	return ok
+}
+
+// shareCredentials has the sidecar talk to the cluster that the stock sidecars talk to. In a hosted
+// control plane that is not the one that the pod runs in.
+func (in *injection) shareCredentials(spec *corev1.Container, model *container) {
+	kubeconfig, known := model.flagValue("kubeconfig", model.environment()["KUBECONFIG"])
+	if kubeconfig == "" {
+		if mounted := shareMount(spec, model, tokenPath, true); !mounted && !*cmp.Or(in.workload.pod.MountToken, new(true)) {
+			in.report.warnf("%s: automountServiceAccountToken is false, so the sidecar has no way to the API server.", in.workload)
+		}
+		return
+	}
+	if !known || !shareMount(spec, model, path.Join("/", model.WorkingDir, kubeconfig), true) {
+		in.report.warnf("%s: container %q reads the kubeconfig %s, which is on none of its volumes. Give the sidecar the same one.",
+			in.workload, model.Name, kubeconfig)
+		return
+	}
+	spec.Args = append(spec.Args, "--kubeconfig="+kubeconfig)
+	if namespace, known := model.flagValue("leader-election-namespace", ""); known && namespace != "" {
+		spec.Args = append(spec.Args, "--leader-election-namespace="+namespace)
+	}
+	in.report.warnf("%s: the sidecar shares the kubeconfig of container %q. Bind the roles to that user, in that cluster.", in.workload, model.Name)
+}
+
+// configure applies the options that can change on a sidecar that is there already.
+func (in *injection) configure(sidecar *container) {
+	if in.image != "" && in.image != sidecar.Image {
+		in.report.notef("%s: changed the image from %s to %s", sidecarName, sidecar.Image, in.image)
+		manifest.Set(sidecar.node, "image", manifest.NewString(in.image))
+	}
+	for _, arg := range in.sidecarArgs {
+		if sidecar.setArg(arg) {
+			in.report.notef("%s: set %s", sidecarName, arg)
+		}
+	}
+	if manifest.Text(sidecar.node, "image") == defaultImage {
+		in.report.warnf("%s: no registry has the image %s. Unless the nodes have it, pass your own with --image: the controller stops without it.",
+			in.workload, defaultImage)
+	}
+}
+
+// setArg replaces the flag that arg names, or adds it, and reports whether that changed anything.
+func (c *container) setArg(arg string) bool {
+	words := c.words()
+	for i, word := range slices.Backward(words) {
+		if flagName(word.Value) != flagName(arg) {
+			continue
+		}
+		if word.Value == arg {
+			return false
+		}
+		if use := c.findFlag(flagName(arg)); use != nil && use.separate && flagName(words[i+1].Value) == "" {
+			c.removeFlag(use)
+			break
+		}
+		word.Value = arg
+		return true
+	}
+	c.appendArg(arg)
+	return true
+}
+
+// checkFixed refuses options that would reshape a sidecar that is there already, and with it the operator's own edits.
+func (in *injection) checkFixed(sidecar *container, driver socket) error {
+	differs := func(flag string, port uint16) bool {
+		address, _ := sidecar.flagValue(flag, "")
+		return port != 0 && address != fmt.Sprintf(":%d", port)
+	}
+	id := in.workload.userOf(sidecar).id
+	if !driver.matches(in.socket) || differs(healthFlag, in.healthPort) || differs(httpFlag, in.httpPort) ||
+		in.runAsUser != chooseUser && (id == nil || *id != in.runAsUser) {
+		return fmt.Errorf("container %q is there already with another --socket, --health-port, --http-port or --run-as-user: run uninject first", sidecarName)
+	}
+	return nil
+}

@@ -1,0 +1,120 @@
+package inject
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// The sidecar has to dial the driver's socket, which usually only its owner may do, and the stock
+// sidecars have to dial ours, which only our user and group may do. So it runs as the least
+// privileged of them, who can already do the former, and never with more rights than they have.
+
+type securityContext struct {
+	User         *int64                 `yaml:"runAsUser"`
+	Group        *int64                 `yaml:"runAsGroup"`
+	FSGroup      *int64                 `yaml:"fsGroup"`
+	NonRoot      *bool                  `yaml:"runAsNonRoot"`
+	Privileged   bool                   `yaml:"privileged"`
+	SELinux      *corev1.SELinuxOptions `yaml:"seLinuxOptions"`
+	Capabilities struct {
+		Add  []string `yaml:"add"`
+		Drop []string `yaml:"drop"`
+	} `yaml:"capabilities"`
+}
+
+// user is whom a container runs as.
+type user struct {
+	id, group *int64 // nil if left to the image or to admission
+	// root is assumed where nothing says otherwise, as in the upstream images of the stock sidecars.
+	root bool
+	// opensAnything is root with CAP_DAC_OVERRIDE, which runtimes grant unless it is dropped.
+	opensAnything bool
+}
+
+func (w *workload) userOf(c *container) user {
+	own, pod := c.SecurityContext, w.pod.SecurityContext
+	u := user{id: cmp.Or(own.User, pod.User), group: cmp.Or(own.Group, pod.Group)}
+	if u.root = !*cmp.Or(own.NonRoot, pod.NonRoot, new(false)); u.id != nil {
+		u.root = *u.id == 0
+	}
+	overrides := func(name string) bool {
+		return strings.EqualFold(name, "ALL") || strings.HasSuffix(strings.ToUpper(name), "DAC_OVERRIDE")
+	}
+	u.opensAnything = u.root &&
+		(own.Privileged || slices.ContainsFunc(own.Capabilities.Add, overrides) || !slices.ContainsFunc(own.Capabilities.Drop, overrides))
+	return u
+}
+
+func (u user) privilege() int {
+	switch {
+	case u.opensAnything:
+		return 2
+	case u.root:
+		return 1
+	}
+	return 0
+}
+
+func (u user) canDial(owner user) bool {
+	sameID := u.root && owner.root || !u.root && !owner.root && (u.id == nil || owner.id == nil || *u.id == *owner.id)
+	return u.opensAnything || sameID || u.group != nil && owner.group != nil && *u.group == *owner.group
+}
+
+func (w *workload) sidecarUser(model, driver *container, chosen int64) user {
+	u := w.userOf(model)
+	var driverID *int64
+	if driver != nil {
+		driverID = w.userOf(driver).id
+	}
+	switch {
+	case chosen != chooseUser:
+		return user{id: &chosen, group: u.group, root: chosen == 0}
+	case driverID != nil && (u.opensAnything || !u.root && u.id == nil && *driverID != 0):
+		return user{id: driverID, group: u.group, root: *driverID == 0}
+	case u.root:
+		u.id = new(int64(0))
+	}
+	return u
+}
+
+// restrict returns the sidecar's security context.
+func (w *workload) restrict(clients []*container, driver *container, chosen int64, r *report) (*corev1.SecurityContext, error) {
+	model := slices.MinFunc(clients, func(a, b *container) int { return w.userOf(a).privilege() - w.userOf(b).privilege() })
+	u := w.sidecarUser(model, driver, chosen)
+	for _, c := range clients {
+		switch {
+		case w.userOf(c).canDial(u):
+		case w.pod.SecurityContext.FSGroup != nil: // Sockets on the volume get that group, and every container has it.
+		case chosen == chooseUser:
+			return nil, fmt.Errorf("containers %q and %q share no user or group, so one of them could not dial the sidecar: "+
+				"give the pod a runAsGroup, or choose with --run-as-user", model.Name, c.Name)
+		default:
+			r.warnf("%s: container %q may be unable to dial a socket of user %d.", w, c.Name, chosen)
+		}
+	}
+	context := &corev1.SecurityContext{
+		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		SELinuxOptions:           model.SecurityContext.SELinux,
+		RunAsUser:                u.id,
+		RunAsGroup:               u.group,
+		RunAsNonRoot:             new(!u.root),
+		ReadOnlyRootFilesystem:   new(true),
+		AllowPrivilegeEscalation: new(false),
+		SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+	}
+	switch {
+	case u.opensAnything:
+		context.Capabilities.Add = []corev1.Capability{"DAC_OVERRIDE"}
+		r.notef("it runs as root, like %s, and keeps only CAP_DAC_OVERRIDE, since the manifest does not show who owns the driver's socket; "+
+			"name the owner with --run-as-user to drop that too", model.Name)
+	case u.id == nil:
+		r.warnf("%s: the manifest does not show the user of container %q. Unless admission gives all containers one user, pass it with --run-as-user.", w, model.Name)
+	default:
+		r.notef("it runs as user %d, with no capabilities", *u.id)
+	}
+	return context, nil
+}

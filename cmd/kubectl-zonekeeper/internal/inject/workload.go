@@ -1,0 +1,112 @@
+package inject
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
+)
+
+// workload is an object that runs pods.
+type workload struct {
+	manifest.Object
+	template   *yaml.Node // holds the pod's metadata and spec
+	spec       *yaml.Node
+	pod        podSpec
+	containers []*container
+	// malformed matters only if the workload turns out to be a CSI controller.
+	malformed error
+}
+
+// podSpec has just the fields that we read, so that a placeholder or a future field elsewhere does no harm.
+type podSpec struct {
+	HostNetwork        bool            `yaml:"hostNetwork"`
+	ServiceAccountName string          `yaml:"serviceAccountName"`
+	ServiceAccount     string          `yaml:"serviceAccount"`
+	MountToken         *bool           `yaml:"automountServiceAccountToken"`
+	SecurityContext    securityContext `yaml:"securityContext"`
+}
+
+// findWorkloads returns the stream's workloads, or only those with a name.
+func findWorkloads(stream *manifest.Stream, name string) ([]*workload, error) {
+	var workloads []*workload
+	for _, object := range stream.Objects() {
+		if w := newWorkload(object); w != nil && (name == "" || name == w.Name()) {
+			workloads = append(workloads, w)
+		}
+	}
+	if name != "" && len(workloads) == 0 {
+		return nil, fmt.Errorf("--workload %s: the input has no workload of that name", name)
+	}
+	return workloads, nil
+}
+
+func newWorkload(object manifest.Object) *workload {
+	w := &workload{Object: object, template: manifest.Get(object.Node, "spec", "template")}
+	if object.Kind == "Pod" {
+		w.template = object.Node
+	}
+	// What a Deployment made, as in the output of `kubectl get all`, follows the Deployment.
+	derived := (object.Kind == "Pod" || object.Kind == "ReplicaSet") && len(manifest.Items(object.Node, "metadata", "ownerReferences")) > 0
+	if w.spec = manifest.Get(w.template, "spec"); derived || len(manifest.Items(w.spec, "containers")) == 0 {
+		return nil
+	}
+	w.malformed = w.Decode(w.spec, &w.pod)
+	running := slices.DeleteFunc(slices.Clone(manifest.Items(w.spec, "initContainers")), func(n *yaml.Node) bool {
+		return manifest.Text(n, "restartPolicy") != "Always"
+	})
+	for _, node := range slices.Concat(running, manifest.Items(w.spec, "containers")) {
+		c, err := w.newContainer(node)
+		switch {
+		case err != nil:
+			err = fmt.Errorf("container %q: %w", c.Name, err)
+		case w.container(c.Name) != nil:
+			err = fmt.Errorf("two containers are named %q", c.Name)
+		}
+		w.malformed = errors.Join(w.malformed, err)
+		w.containers = append(w.containers, c)
+	}
+	return w
+}
+
+func (w *workload) String() string { return w.Kind + "/" + w.Name() }
+
+func (w *workload) container(name string) *container {
+	for _, c := range w.containers {
+		if c.Name == name {
+			return c
+		}
+	}
+	return nil
+}
+
+func (w *workload) serviceAccount() string {
+	return cmp.Or(w.pod.ServiceAccountName, w.pod.ServiceAccount, "default")
+}
+
+func (w *workload) namespace() string { return manifest.Text(w.Node, "metadata", "namespace") }
+
+func (w *workload) singleReplica() bool {
+	replicas := manifest.Text(w.Node, "spec", "replicas")
+	return w.Kind != "DaemonSet" && (replicas == "" || replicas == "1")
+}
+
+func (w *workload) volume(name string) *yaml.Node {
+	for _, v := range manifest.Items(w.spec, "volumes") {
+		if manifest.Text(v, "name") == name {
+			return v
+		}
+	}
+	return nil
+}
+
+// ownsVolume reports whether a volume lives and dies with the pod.
+func (w *workload) ownsVolume(name string) bool {
+	v := w.volume(name)
+	// A volume with nothing but a name is an emptyDir too.
+	return v != nil && (manifest.Get(v, "emptyDir") != nil || len(v.Content) == 2)
+}
