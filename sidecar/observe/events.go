@@ -27,11 +27,14 @@ const (
 	FailoverStarted  Reason = "FailoverStarted"
 	FailoverBlocked  Reason = "FailoverBlocked"
 	FailoverComplete Reason = "FailoverComplete"
+	FenceNeeded      Reason = "FenceNeeded"
+	FenceAdded       Reason = "FenceAdded"
+	FenceRemoved     Reason = "FenceRemoved"
 )
 
 func (r Reason) eventType() string {
 	switch r {
-	case NoEligibleZone, ZoneMismatch, FailoverBlocked:
+	case NoEligibleZone, ZoneMismatch, FailoverBlocked, FenceNeeded, FenceAdded:
 		return v1.EventTypeWarning
 	default:
 		return v1.EventTypeNormal
