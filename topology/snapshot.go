@@ -181,6 +181,14 @@ func (s *Snapshot) AttachmentsOf(disk Disk) []*Attachment {
 	return attachments
 }
 
+// DiskOf returns an attachment's disk. It is zero if the PersistentVolume is unknown.
+func (s *Snapshot) DiskOf(attachment *Attachment) Disk {
+	if volume := s.volumes[attachment.Volume]; volume != nil {
+		return volume.Disk
+	}
+	return attachment.Inline
+}
+
 // Pod returns the named pod, or nil.
 func (s *Snapshot) Pod(key types.NamespacedName) *Pod { return s.pods[key] }
 

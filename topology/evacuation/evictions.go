@@ -79,12 +79,15 @@ func (e *Evictions) Observe(snapshot *topology.Snapshot, name string, now time.T
 
 func (e *Evictions) begin(node *topology.Node, pods []*topology.Pod, now time.Time) {
 	w := &wave{node: node, taints: noExecute(node), began: now, unmarked: sets.New[types.UID](), finished: map[types.UID]time.Time{}}
+	// While the last wave is under way, a mark may be its work and say nothing of this one.
+	last := e.waves[node.Name]
+	overlaps := last != nil && last.passed.After(now) && slices.ContainsFunc(pods, last.evicts)
 	var calls, events time.Duration
 	for _, pod := range pods {
 		if w.evicts(pod) {
 			calls += evictionCalls(pod)
 			events++
-			if !pod.Terminating {
+			if !pod.Terminating && !overlaps {
 				w.unmarked.Insert(pod.UID)
 			}
 		}

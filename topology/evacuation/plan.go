@@ -136,7 +136,7 @@ type troubledDisk struct {
 }
 
 func (d *decision) decideAttachment(attachment *topology.Attachment) AttachmentPlan {
-	disk, volume := d.diskOf(attachment)
+	disk, volume := d.snapshot.DiskOf(attachment), d.snapshot.Volume(attachment.Volume)
 	if disk == (topology.Disk{}) {
 		return AttachmentPlan{Attachment: attachment, Reasons: []Reason{
 			because(UnknownVolume, "its PersistentVolume %s is not known", attachment.Volume),

@@ -22,14 +22,6 @@ func (v view) serves(driver string) bool {
 	return driver != "" && (len(v.drivers) == 0 || slices.Contains(v.drivers, driver))
 }
 
-// diskOf returns an attachment's disk, which is zero if unknown, and its PersistentVolume if it has one.
-func (v view) diskOf(attachment *topology.Attachment) (topology.Disk, *topology.Volume) {
-	if volume := v.snapshot.Volume(attachment.Volume); volume != nil {
-		return volume.Disk, volume
-	}
-	return attachment.Inline, nil
-}
-
 // user is a pod with its volumes looked up.
 type user struct {
 	*topology.Pod
@@ -160,7 +152,7 @@ func Leftovers(snapshot *topology.Snapshot, node string) []string {
 		}
 	}
 	for _, attachment := range snapshot.AttachmentsOn(node) {
-		disk, _ := v.diskOf(attachment)
+		disk := snapshot.DiskOf(attachment)
 		if attachment.Deleting() || !slices.ContainsFunc(users, func(u user) bool { return u.uses(disk) }) {
 			left = append(left, "VolumeAttachment "+attachment.Name)
 		}
