@@ -20,7 +20,7 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list, watch, patch, delete]
-  # A node that renews its Lease is alive.
+  # A node that renews its Lease is alive. Only those in kube-node-lease are read.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get]

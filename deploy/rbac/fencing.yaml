@@ -1,4 +1,4 @@
-# Only for --fence-on: adds and removes the out-of-service taint.
+# Only for --fence-on=cloud-shutdown: adds and removes the out-of-service taint.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
