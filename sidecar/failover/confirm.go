@@ -1,8 +1,8 @@
 package failover
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -44,7 +44,8 @@ func (p *pass) witness(ctx context.Context, withPods bool) (witness, error) {
 		reads.Go(func() { w.pods, podsErr = p.readPods(ctx) })
 	}
 	reads.Wait()
-	if err := errors.Join(nodeErr, leaseErr, podsErr); err != nil {
+	if err := cmp.Or(nodeErr, leaseErr, podsErr); err != nil {
+		p.block(p.plan.Node, apiError, "cannot confirm its state: %v", err)
 		return w, fmt.Errorf("confirming the node's state: %w", err)
 	}
 	p.pulse.take(w.renewed, time.Now())

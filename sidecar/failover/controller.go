@@ -108,7 +108,7 @@ func (c *controller) changed(before, after topology.Object) {
 }
 
 func (c *controller) podChanged(pod *topology.Pod) {
-	if pod.Node == "" || len(pod.Claims)+len(pod.InlineDisks) == 0 {
+	if pod.Node == "" {
 		return
 	}
 	c.Cluster.View(func(s *topology.Snapshot) {

@@ -216,7 +216,7 @@ func (p *pass) take(ctx context.Context, steps []step) error {
 			failure = cmp.Or(failure, fmt.Errorf("cannot %s %s: %w", s.what, s.subject, err))
 		}
 	}
-	if failure != nil && ctx.Err() == nil {
+	if failure != nil {
 		p.block(p.plan.Node, apiError, "%v", failure)
 	}
 	return failure

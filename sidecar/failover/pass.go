@@ -112,6 +112,9 @@ func (p *pass) run(ctx context.Context) error {
 		err = p.unfence(ctx)
 	case evacuation.Virtual:
 	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
 	p.report()
 
 	if p.state == evacuation.Healthy || p.state == evacuation.Missing && !p.holdsAnything() && !p.stillCounts() {

@@ -117,7 +117,7 @@ func (e *Evictions) DeleteAt(snapshot *topology.Snapshot, pod *topology.Pod, now
 	at := now
 	switch {
 	case !w.evicts(pod), pod.Terminating && w.unmarked.Has(pod.UID):
-	case pod.Terminating:
+	case pod.Terminating && !slices.ContainsFunc(snapshot.PodsOn(pod.Node), w.awaits):
 		at = w.passed
 	default:
 		at = w.passed.Add(patience)
@@ -145,6 +145,9 @@ func (e *Evictions) terminating(snapshot *topology.Snapshot) (count time.Duratio
 	}
 	return count
 }
+
+// awaits reports whether a pod shows that the wave is not over, whatever the time.
+func (w *wave) awaits(pod *topology.Pod) bool { return !pod.Terminating && w.evicts(pod) }
 
 func (w *wave) evicts(pod *topology.Pod) bool {
 	return slices.ContainsFunc(w.taints, func(t v1.Taint) bool { return !pod.Tolerates(t) })

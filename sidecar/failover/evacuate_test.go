@@ -1,0 +1,216 @@
+package failover_test
+
+import (
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/observe"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
+)
+
+const (
+	detach      = "delete db@dead"
+	forceDelete = "delete db"
+	wakeDetach  = "patch db@dead"
+)
+
+func TestEvacuation(t *testing.T) {
+	scenario(t, "NoSchedule moves all at once", func(r *rig) {
+		r.start()
+		r.fence(noSchedule)
+		r.expect(0, detach, forceDelete)
+		r.expect(3 * time.Second)
+		r.expectEvents(0, observe.FailoverComplete, "")
+		r.remove(attachment("db", dead))
+		r.expect(time.Hour)
+		r.expectEvents(1, observe.FailoverStarted, "1 pod and 1 disk")
+		r.expectEvents(1, observe.FailoverComplete, "in 3s")
+		r.expectMetric(true, "failover_duration_seconds_sum 3\n")
+	})
+	scenario(t, "NoExecute waits for the mark", func(r *rig) {
+		r.start()
+		r.fence(noExecute)
+		r.expect(5*time.Second, detach)
+		r.put(pod("db", "db", dead, marked))
+		r.expect(0, forceDelete)
+	})
+	scenario(t, "the mark never comes", func(r *rig) {
+		r.start()
+		r.fence(noExecute)
+		r.expect(10*time.Second, detach)
+		r.expect(time.Second, forceDelete)
+	})
+	scenario(t, "a new leader finishes", func(r *rig) {
+		stop := r.start()
+		r.fence(noExecute)
+		r.expect(0, detach)
+		stop()
+		r.expectMetric(false, "oldest_detach")
+		r.put(pod("db", "db", dead, marked))
+		r.lead()
+		r.expect(0)
+		r.expect(time.Second, forceDelete)
+	})
+	scenario(t, "a tolerating pod stays until it is deleted", func(r *rig) {
+		r.put(pod("db", "db", dead, tolerating))
+		r.start()
+		r.fence(noExecute)
+		r.expect(5 * time.Minute)
+		r.expectEvents(2, observe.FailoverBlocked, "tolerates")
+		r.expectMetric(true, `failover_blocked{cause="toleration",node="dead"} 1`)
+		r.put(pod("db", "db", dead, tolerating, marked))
+		r.expect(0, detach, forceDelete)
+		r.expectMetric(false, "failover_blocked")
+	})
+	scenario(t, "a finalizer is reported and left", func(r *rig) {
+		r.put(pod("db", "db", dead, func(p *v1.Pod) { p.Finalizers = []string{"example.com/hold"} }))
+		r.start()
+		r.fence(noSchedule)
+		r.expect(time.Minute, detach, forceDelete)
+		r.expectEvents(2, observe.FailoverBlocked, "example.com/hold")
+	})
+	scenario(t, "a replacement with no node is reported", func(r *rig) {
+		r.put(node("spare", v1.ConditionFalse))
+		r.start()
+		r.fence(noSchedule)
+		r.put(pod("db-2", "db", ""))
+		r.expect(time.Minute, detach, forceDelete)
+		r.expectEvents(2, observe.FailoverBlocked, "not ready")
+		r.put(node("spare", v1.ConditionTrue))
+		r.expect(2 * time.Second)
+		r.expectMetric(false, "failover_blocked")
+	})
+	scenario(t, "a failing detach is retried", func(r *rig) {
+		r.start()
+		r.fence(noSchedule)
+		r.put(attachment("db", dead, detachFails))
+		r.expect(9*time.Second, detach, forceDelete)
+		r.expect(time.Second, wakeDetach)
+		r.expect(20*time.Second, wakeDetach, wakeDetach)
+		r.expectEvents(2, observe.FailoverBlocked, "the cloud is down")
+		r.expectMetric(true, `oldest_detach_timestamp_seconds{node="dead"}`)
+		r.put(node(dead, v1.ConditionUnknown))
+		r.expect(time.Minute)
+	})
+	scenario(t, "a dry run only reports", func(r *rig) {
+		r.DryRun = true
+		r.start()
+		r.fence(noSchedule)
+		r.expect(time.Minute)
+		r.put(attachment("db", dead, detachFails))
+		r.expect(time.Minute)
+		r.expectEvents(1, observe.FailoverStarted, "dry run")
+	})
+	scenario(t, "a Ready node is only reported", func(r *rig) {
+		r.start()
+		r.put(node(dead, v1.ConditionTrue, evacuation.Taint(noSchedule)))
+		r.expect(time.Minute)
+		r.expectEvents(1, observe.FailoverBlocked, "but is Ready")
+		r.expectMetric(true, `tainted_ready_node{node="dead"} 1`)
+	})
+}
+
+func TestSignsOfLife(t *testing.T) {
+	scenario(t, "the taint is removed", func(r *rig) {
+		r.start()
+		r.fence(noExecute)
+		r.put(node(dead, v1.ConditionUnknown), pod("db", "db", dead, marked))
+		r.expect(time.Hour, detach)
+	})
+	scenario(t, "the Lease moves, and then stops again", func(r *rig) {
+		r.start()
+		r.fence(noExecute)
+		r.expect(time.Second, detach)
+		r.put(lease(dead, time.Now().Add(-30*time.Second)), pod("db", "db", dead, marked)) // The node's clock is behind.
+		r.expect(19 * time.Second)
+		r.expectMetric(true, `failover_blocked{cause="node-alive"`)
+		r.expect(time.Second, forceDelete)
+	})
+	scenario(t, "the kubelet reports itself not Ready", func(r *rig) {
+		r.start()
+		for range 30 {
+			r.put(lease(dead, time.Now()), node(dead, v1.ConditionFalse, evacuation.Taint(noSchedule)))
+			r.expect(10 * time.Second)
+		}
+		r.expect(10*time.Second, detach, forceDelete)
+	})
+	scenario(t, "the kubelet is back but has not reported", func(r *rig) {
+		r.start()
+		r.put(lease(dead, time.Now()))
+		r.fence(noSchedule)
+		r.expect(19 * time.Second)
+	})
+}
+
+func TestStaleCache(t *testing.T) {
+	recreated := node(dead, v1.ConditionUnknown, evacuation.Taint(noSchedule))
+	recreated.UID = "another"
+	for name, live := range map[string]*v1.Node{
+		"Ready":      node(dead, v1.ConditionTrue, evacuation.Taint(noSchedule)),
+		"untainted":  node(dead, v1.ConditionUnknown),
+		"NoExecute":  node(dead, v1.ConditionUnknown, evacuation.Taint(noExecute)),
+		"re-created": recreated,
+	} {
+		scenario(t, "the node is in fact "+name, func(r *rig) {
+			r.freeze("nodes")
+			r.fence(noSchedule)
+			r.background(r.Cluster.Run)
+			r.put(live)
+			r.lead()
+			r.expect(time.Minute)
+		})
+	}
+	scenario(t, "a tolerating pod is not in the cache", func(r *rig) {
+		r.freeze("pods")
+		r.start()
+		r.put(pod("backup", "db", dead, tolerating))
+		r.fence(noSchedule)
+		r.expect(time.Minute, forceDelete)
+	})
+	scenario(t, "the pod has gained a toleration", func(r *rig) {
+		r.freeze("pods")
+		r.start()
+		r.put(pod("db", "db", dead, tolerating))
+		r.fence(noSchedule)
+		r.expect(0, forceDelete)
+		_, err := r.client.Tracker().Get(v1.SchemeGroupVersion.WithResource("pods"), "ns", "db")
+		r.must(err)
+	})
+}
+
+func TestAPIErrors(t *testing.T) {
+	fail := func(r *rig, verb, kind string) *atomic.Bool {
+		var mended atomic.Bool
+		r.client.PrependReactor(verb, kind, func(clienttesting.Action) (bool, runtime.Object, error) {
+			return !mended.Load(), nil, errors.New("denied")
+		})
+		return &mended
+	}
+	for _, kind := range []string{"nodes", "leases"} {
+		scenario(t, "no write without reading "+kind, func(r *rig) {
+			mended := fail(r, "get", kind)
+			r.start()
+			r.fence(noSchedule)
+			r.expect(time.Minute)
+			r.expectEvents(1, observe.FailoverBlocked, "denied")
+			mended.Store(true)
+			r.expect(5*time.Second, detach, forceDelete)
+		})
+	}
+	scenario(t, "a refused delete is reported and retried", func(r *rig) {
+		mended := fail(r, "delete", "pods")
+		r.start()
+		r.fence(noSchedule)
+		time.Sleep(time.Minute)
+		r.expectEvents(1, observe.FailoverBlocked, "cannot force-delete pod ns/db: denied")
+		r.client.ClearActions()
+		mended.Store(true)
+		r.expect(5*time.Second, forceDelete)
+	})
+}

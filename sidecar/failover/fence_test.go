@@ -1,0 +1,200 @@
+package failover_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/failover"
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/observe"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
+)
+
+const patchNode = "patch dead"
+
+func (r *rig) shutDown(name string) {
+	r.put(node(name, v1.ConditionUnknown, v1.Taint{Key: "node.cloudprovider.kubernetes.io/shutdown", Effect: noSchedule}))
+}
+
+func (r *rig) fenceOn(signals string) (stop func()) {
+	r.must(r.Fencing.On.Set(signals))
+	return r.start()
+}
+
+func (r *rig) expectFence(want ...v1.TaintEffect) {
+	r.t.Helper()
+	var got []v1.TaintEffect
+	for _, taint := range r.node(dead).Spec.Taints {
+		if taint.Key == v1.TaintNodeOutOfService {
+			got = append(got, taint.Effect)
+		}
+	}
+	if !slices.Equal(got, want) {
+		r.t.Errorf("the node is fenced with %v, want %v", got, want)
+	}
+}
+
+func (r *rig) comeBack(changes ...func(*v1.Node)) {
+	n := r.node(dead)
+	n.Status = node(dead, v1.ConditionTrue).Status
+	for _, change := range changes {
+		change(n)
+	}
+	r.put(n)
+}
+
+func TestFencingOnShutdown(t *testing.T) {
+	scenario(t, "by default it only asks", func(r *rig) {
+		r.start()
+		r.shutDown(dead)
+		r.expect(15 * time.Minute)
+		r.expectEvents(2, observe.FenceNeeded, "kubectl taint node dead node.kubernetes.io/out-of-service=nodeshutdown:NoExecute")
+		r.expectMetric(true, `unfenced_node_attachments{node="dead"} 1`)
+		r.comeBack()
+		r.expectMetric(false, "unfenced_node_attachments")
+	})
+	scenario(t, "fence, evacuate, evict, clean up", func(r *rig) {
+		stop := r.fenceOn("cloud-shutdown")
+		r.expect(time.Hour)
+		r.shutDown(dead)
+		r.expect(59 * time.Second)
+		r.expect(time.Second, patchNode, detach, forceDelete)
+		r.expect(5 * time.Second)
+		r.expectFence(noSchedule)
+		r.remove(attachment("db", dead))
+		r.expect(2*time.Second, patchNode)
+		r.expectFence(noSchedule, noExecute)
+
+		stop()
+		r.lead()
+		r.comeBack(func(n *v1.Node) { n.Status.VolumesInUse = []v1.UniqueVolumeName{"db"} })
+		r.expect(time.Minute)
+		r.expectEvents(1, observe.FailoverBlocked, "the mount of db")
+		r.comeBack()
+		r.expect(time.Minute, patchNode)
+		r.expectFence()
+		r.expectEvents(1, observe.FenceRemoved, "")
+		if left := r.node(dead).Annotations; len(left) > 0 {
+			t.Errorf("annotations are left: %v", left)
+		}
+	})
+	scenario(t, "a stuck detach does not keep the other pods for ever", func(r *rig) {
+		r.fenceOn("cloud-shutdown")
+		r.shutDown(dead)
+		r.expect(time.Minute, patchNode, detach, forceDelete)
+		r.expect(30*time.Second, patchNode)
+		r.comeBack()
+		r.expect(time.Minute)
+		r.expectEvents(1, observe.FailoverBlocked, "VolumeAttachment db@dead")
+	})
+	scenario(t, "a renewal starts the delay again", func(r *rig) {
+		r.fenceOn("cloud-shutdown")
+		r.shutDown(dead)
+		r.expect(59 * time.Second)
+		r.put(lease(dead, time.Now()))
+		r.expect(time.Minute)
+		r.expect(time.Second, patchNode, detach, forceDelete)
+	})
+	scenario(t, "someone else's taint is kept", func(r *rig) {
+		r.fenceOn("cloud-shutdown")
+		r.shutDown(dead)
+		r.expect(time.Minute, patchNode, detach, forceDelete)
+		r.remove(attachment("db", dead))
+		r.comeBack(func(n *v1.Node) { n.Spec.Taints = []v1.Taint{evacuation.Taint(noSchedule)} })
+		r.expect(time.Minute, patchNode)
+		r.expectFence(noSchedule)
+	})
+	scenario(t, "the limit counts nodes that others fenced", func(r *rig) {
+		r.put(node("other", v1.ConditionUnknown, evacuation.Taint(noExecute)))
+		r.fenceOn("cloud-shutdown")
+		r.shutDown(dead)
+		r.expect(5 * time.Minute)
+		r.expectEvents(1, observe.FailoverBlocked, "--max-fenced=20% allows no more than the 1 of 3")
+		r.put(node("other", v1.ConditionTrue))
+		r.expect(10*time.Second, patchNode, detach, forceDelete)
+	})
+	scenario(t, "nodes that fail together share the limit", func(r *rig) {
+		r.freeze("nodes")
+		r.must(r.Fencing.Max.Set("2"))
+		for _, name := range []string{"a", "b", "c", "d", "e"} {
+			r.addDeadNode(name, name)
+			r.shutDown(name)
+		}
+		r.fenceOn("cloud-shutdown")
+		time.Sleep(5 * time.Minute)
+		r.expectEvents(2, observe.FenceAdded, "")
+	})
+	scenario(t, "a node with nothing of ours is left", func(r *rig) {
+		r.fenceOn("cloud-shutdown")
+		r.shutDown("spare")
+		r.expect(time.Hour)
+	})
+	scenario(t, "a dry run only reports", func(r *rig) {
+		r.DryRun = true
+		r.fenceOn("cloud-shutdown")
+		r.shutDown(dead)
+		r.expect(5 * time.Minute)
+		r.expectEvents(1, observe.FenceAdded, "dry run")
+	})
+}
+
+func TestFencingOnDeletion(t *testing.T) {
+	scenario(t, "not without its signal", func(r *rig) {
+		r.fenceOn("cloud-shutdown")
+		r.remove(r.node(dead))
+		r.expect(5 * time.Minute)
+		r.expectEvents(1, observe.FenceNeeded, "deleted")
+	})
+	scenario(t, "after the delay, and within the limit", func(r *rig) {
+		r.addDeadNode("next", "web")
+		r.fenceOn("node-deleted")
+		r.remove(r.node(dead))
+		r.expect(59 * time.Second)
+		r.remove(r.node("next"))
+		r.expect(time.Second, detach, forceDelete)
+		r.remove(attachment("db", dead))
+		r.expect(4 * time.Minute)
+		r.expect(2*time.Minute, "delete web", "delete web@next")
+	})
+	scenario(t, "not while its kubelet lives", func(r *rig) {
+		r.fenceOn("node-deleted")
+		r.remove(r.node(dead))
+		for range 30 {
+			r.put(lease(dead, time.Now()))
+			r.expect(10 * time.Second)
+		}
+	})
+	scenario(t, "not if it registers again", func(r *rig) {
+		r.freeze("nodes")
+		r.remove(r.node(dead))
+		r.fenceOn("node-deleted")
+		r.expect(59 * time.Second)
+		r.put(node(dead, v1.ConditionFalse))
+		r.expect(time.Hour)
+	})
+	scenario(t, "not if it was virtual", func(r *rig) {
+		r.put(node(dead, v1.ConditionUnknown, v1.Taint{Key: "virtual-kubelet.io/provider"}))
+		r.fenceOn("node-deleted")
+		r.remove(r.node(dead))
+		r.expect(time.Hour)
+	})
+}
+
+func TestFlags(t *testing.T) {
+	for text, want := range map[string]string{
+		"": "", " Node-Deleted , cloud-shutdown,": "cloud-shutdown,node-deleted", "node-deleted": "node-deleted", "shutdown": "error",
+	} {
+		var signals failover.Signals
+		if err := signals.Set(text); (err != nil) != (want == "error") || err == nil && (signals.String() != want || signals.Any() != (want != "")) {
+			t.Errorf("--fence-on=%q gives %q, %v; want %q", text, signals, err, want)
+		}
+	}
+	for text, valid := range map[string]bool{"3": true, "100%": true, "0": false, "0%": false, "-1": false, "101%": false, "0.2": false, "": false} {
+		var limit failover.Limit
+		if err := limit.Set(text); (err == nil) != valid || valid && limit.String() != text {
+			t.Errorf("--max-fenced=%q gives %q, %v", text, limit, err)
+		}
+	}
+}

@@ -1,0 +1,91 @@
+package failover_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/failover"
+)
+
+const singleNode = csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER
+
+func (r *rig) publish(want codes.Code, volume, node string, mode csi.VolumeCapability_AccessMode_Mode) error {
+	r.t.Helper()
+	err := failover.NewGuard(r.Config).Check(r.t.Context(), &csi.ControllerPublishVolumeRequest{
+		VolumeId: volume, NodeId: "id-" + node, VolumeCapability: &csi.VolumeCapability{AccessMode: &csi.VolumeCapability_AccessMode{Mode: mode}},
+	})
+	if status.Code(err) != want {
+		r.t.Errorf("publishing %s to %s as %s: %v, want %s", volume, node, mode, err, want)
+	}
+	return err
+}
+
+func (r *rig) expectPublish(want codes.Code) {
+	r.t.Helper()
+	_ = r.publish(want, "db", "spare", singleNode)
+}
+
+func TestGuard(t *testing.T) {
+	scenario(t, "refuses only a single-node disk that detaches elsewhere", func(r *rig) {
+		r.background(r.Cluster.Run)
+		r.expectPublish(codes.OK)
+		r.put(attachment("db", dead, detachFails))
+		r.expectPublish(codes.Unavailable)
+		_ = r.publish(codes.OK, "db", dead, singleNode)
+		_ = r.publish(codes.OK, "other", "spare", singleNode)
+		_ = r.publish(codes.OK, "db", "spare", csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER)
+		r.expectMetric(true, "attach_guard_refusals_total 1\n")
+		r.remove(attachment("db", dead))
+		r.expectPublish(codes.OK)
+	})
+	scenario(t, "leaves an off class alone", func(r *rig) {
+		r.put(attachment("db", dead, detachFails),
+			&storagev1.StorageClass{ObjectMeta: named("", "off"), Parameters: map[string]string{"zonekeeper/failover": "off"}},
+			&v1.PersistentVolume{ObjectMeta: named("", "db"), Spec: v1.PersistentVolumeSpec{
+				StorageClassName:       "off",
+				PersistentVolumeSource: v1.PersistentVolumeSource{CSI: &v1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: "db"}},
+			}})
+		r.background(r.Cluster.Run)
+		r.expectPublish(codes.OK)
+	})
+	scenario(t, "only counts in a dry run", func(r *rig) {
+		r.DryRun = true
+		r.put(attachment("db", dead, detachFails))
+		r.background(r.Cluster.Run)
+		r.expectPublish(codes.OK)
+		r.expectMetric(true, "attach_guard_refusals_total 1\n")
+	})
+	scenario(t, "refuses while it starts, but not once the API has failed", func(r *rig) {
+		r.expectPublish(codes.Unavailable)
+		r.client.PrependReactor("list", "*", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, errors.New("down") })
+		r.background(r.Cluster.Run)
+		r.expectPublish(codes.OK)
+	})
+	scenario(t, "the leader wakes what was refused", func(r *rig) {
+		const wakeAttach = "patch db@spare"
+		r.put(attachment("db", dead, detachFails))
+		r.start()
+		fails := func(err error) {
+			r.put(attachment("db", "spare", func(a *storagev1.VolumeAttachment) {
+				a.Status.AttachError = &storagev1.VolumeError{Message: err.Error()}
+			}))
+		}
+		fails(r.publish(codes.Unavailable, "db", "spare", singleNode))
+		r.expect(time.Minute)
+		r.remove(attachment("db", dead))
+		r.expect(0, wakeAttach)
+		// A guard that is behind refuses again with the same words, which changes nothing in the API.
+		r.expect(time.Second, wakeAttach, wakeAttach)
+		fails(errors.New("the driver's own error"))
+		r.expect(time.Hour)
+	})
+}
