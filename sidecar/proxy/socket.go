@@ -1,0 +1,81 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// socketMode admits only our own user: whoever can connect can delete every disk.
+const socketMode = 0o600
+
+var networkAddress = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+.-]*:/|^[^/]*:[0-9]+$`)
+
+// SocketPath returns the file that a CSI address names: a path, or one after unix:, unix:/ or unix://.
+func SocketPath(address string) (string, error) {
+	path := address
+	if scheme, rest, _ := strings.Cut(address, ":"); strings.EqualFold(scheme, "unix") {
+		path = rest
+	} else if networkAddress.MatchString(address) {
+		return "", fmt.Errorf("%q is not a Unix socket: give a path such as /csi/csi.sock", address)
+	}
+	if path == "" || strings.HasSuffix(path, "/") || strings.ContainsRune(path, 0) {
+		return "", fmt.Errorf("%q names no file: give a path such as /csi/csi.sock", address)
+	}
+	// Cleaning also turns Cinder's unix://csi/csi.sock into /csi/csi.sock, as that driver does.
+	path = filepath.Clean(path)
+	if strings.HasPrefix(path, "@") {
+		return "", fmt.Errorf("%q is an abstract socket, which is open to every user: give a path such as /csi/csi.sock", address)
+	}
+	if limit := len(syscall.RawSockaddrUnix{}.Path) - 1; len(path) > limit {
+		return "", fmt.Errorf("%q is longer than the %d bytes that a socket's path can have: choose a shorter one", address, limit)
+	}
+	return path, nil
+}
+
+// Listen opens a Unix socket for our own user alone, in place of one that a dead process left behind.
+func Listen(ctx context.Context, path string) (net.Listener, error) {
+	if err := removeStale(ctx, path); err != nil {
+		return nil, err
+	}
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		// Linux creates the file with this mode, so it is never open to others. Elsewhere the Chmod below must do.
+		return raw.Control(func(fd uintptr) { _ = syscall.Fchmod(int(fd), socketMode) })
+	}}
+	listener, err := config.Listen(ctx, "unix", path)
+	if err != nil {
+		return nil, fmt.Errorf("%w: check that the folder exists and that user %d may write to it", err, os.Getuid())
+	}
+	if err := os.Chmod(path, socketMode); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return listener, nil
+}
+
+func removeStale(ctx context.Context, path string) error {
+	info, err := os.Lstat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return err
+	case info.Mode().Type() != fs.ModeSocket:
+		return fmt.Errorf("%s exists and is not a socket: choose another path", path)
+	}
+	conn, err := (&net.Dialer{Timeout: time.Second}).DialContext(ctx, "unix", path)
+	if err == nil {
+		return errors.Join(fmt.Errorf("another process listens on %s: choose another path", path), conn.Close())
+	}
+	if !errors.Is(err, syscall.ECONNREFUSED) {
+		return fmt.Errorf("cannot tell whether %s is in use: %w", path, err)
+	}
+	return os.Remove(path)
+}
