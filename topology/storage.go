@@ -148,6 +148,7 @@ type Volume struct {
 	Name            string
 	UID             types.UID
 	ResourceVersion string
+	Created         time.Time
 	Labels          map[string]string
 	// Annotations holds only ours.
 	Annotations map[string]string
@@ -172,6 +173,7 @@ func newVolume(pv *v1.PersistentVolume) *Volume {
 		Name:            pv.Name,
 		UID:             pv.UID,
 		ResourceVersion: pv.ResourceVersion,
+		Created:         pv.CreationTimestamp.Time,
 		Labels:          pv.Labels,
 		Annotations:     ours(pv.Annotations),
 		Class:           volumehelper.GetPersistentVolumeClass(pv),

@@ -12,8 +12,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// Metrics is every metric of the sidecar. No label holds the name of a claim, pod or volume. Gauges about the cluster
-// are set by the leader alone, and cleared when it stops leading.
+// Metrics is every metric of the sidecar. No label holds the name of a claim, pod or volume. Gauges about nodes are
+// set by the leader alone, and those about held claims by the replica that holds them.
 type Metrics struct {
 	Placements      *prometheus.CounterVec
 	DecisionSeconds prometheus.Histogram

@@ -25,8 +25,8 @@ type Request struct {
 	// SnapshotSources holds, for each VolumeSnapshot that Snapshots names, the handle of the disk that it was taken
 	// from, or "" if that is lost. A snapshot that is left out does not exist yet.
 	SnapshotSources map[types.NamespacedName]string
-	// Memory is what the caller knows of claims beyond the snapshot.
-	Memory map[types.UID]Memory
+	// Recall returns what the caller knows of a claim beyond the snapshot.
+	Recall func(types.UID) Memory
 }
 
 // Memory is what has happened to a claim lately.
@@ -94,6 +94,9 @@ type decider struct {
 
 func newDecider(snapshot *topology.Snapshot, request Request) *decider {
 	d := &decider{Request: request, snapshot: snapshot, profile: policy.ProfileOf(request.Class.Driver)}
+	if d.Recall == nil {
+		d.Recall = func(types.UID) Memory { return Memory{} }
+	}
 	d.Claim = d.latest(d.Claim)
 	d.zones = d.profile.Zones(snapshot)
 	d.pods = slices.DeleteFunc(slices.Clone(snapshot.PodsUsing(d.Claim)), func(p *topology.Pod) bool { return !willRun(p) })
@@ -120,7 +123,7 @@ func (d *decider) isSibling(claim *topology.Claim) bool {
 }
 
 func (d *decider) latest(claim *topology.Claim) *topology.Claim {
-	return cmp.Or(d.Memory[claim.UID].Newer, claim)
+	return cmp.Or(d.Recall(claim.UID).Newer, claim)
 }
 
 // Decide says where a claim's disk goes under pin, whatever mode its class is in.
@@ -142,7 +145,7 @@ func (d *decider) decide() Decision {
 	d.nodes = d.zones.Nodes()
 
 	recordedZone, recorded := RecordedZone(d.Claim)
-	if recorded && !d.Memory[d.Claim.UID].Movable {
+	if recorded && !d.Recall(d.Claim.UID).Movable {
 		if !d.allowedZones(d.Class).admits(recordedZone) {
 			return hold(NoZone, "annotation %s names zone %s, which allowedTopologies of class %s leaves out. Once sure that no disk was made there, remove the annotation",
 				RecordAnnotation, zoneName(recordedZone), d.Class.Name)
@@ -238,7 +241,7 @@ func (d *decider) followNode(open tie) (Decision, bool) {
 
 func (d *decider) exhausted(zone string) bool {
 	for _, claim := range append([]*topology.Claim{d.Claim}, d.siblings...) {
-		if slices.Contains(d.Memory[claim.UID].Exhausted, zone) {
+		if slices.Contains(d.Recall(claim.UID).Exhausted, zone) {
 			return true
 		}
 	}

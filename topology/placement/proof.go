@@ -202,8 +202,10 @@ func ExplainFailedAttach(snapshot *topology.Snapshot, volume *topology.Volume, n
 	failed := fmt.Sprintf("Volume %s failed to attach to node %s, in zone %s", volume.Name, node.Name, zoneName(nodeZone))
 	lookUp := fmt.Sprintf("run \"kubectl annotate pv %s %s=ZONE\" (its class needs %s=%s) or add the affinity yourself, and then delete the pod",
 		volume.Name, ZoneAnnotation, policy.PlacementKey, policy.PlacementPin)
+	// A disk that is still attached in this zone has failed for that reason.
+	attachedNearby := slices.ContainsFunc(p.attachments(), func(t tie) bool { return t.admits(nodeZone) })
 	switch {
-	case slices.Contains(zones, nodeZone), len(zones) == 0 && (volume.AffinityStored || p.reach() == policy.ZonesMulti):
+	case slices.Contains(zones, nodeZone), attachedNearby, len(zones) == 0 && (volume.AffinityStored || p.reach() == policy.ZonesMulti):
 		return ""
 	case len(zones) == 0:
 		return fmt.Sprintf("%s. It has no node affinity, so its disk may be in another zone. Look the zone up in the cloud, %s", failed, lookUp)

@@ -166,7 +166,7 @@ func (d *decider) zonesOfClaim(claim *topology.Claim) ([]string, bool) {
 		}
 	}
 	zone, recorded := RecordedZone(claim)
-	return []string{zone}, recorded && !d.Memory[claim.UID].Movable
+	return []string{zone}, recorded && !d.Recall(claim.UID).Movable
 }
 
 // zonesOfVolume goes by a volume's affinity or, if it has none, by what a repair would give it.

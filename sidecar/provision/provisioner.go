@@ -1,0 +1,129 @@
+// Package provision carries out placement: the CreateVolume hook, the claims that it holds, and PV repair.
+package provision
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/observe"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
+)
+
+// Config is what placement needs for one driver.
+type Config struct {
+	Client kubernetes.Interface
+	// Dynamic reads VolumeSnapshots, whose API a cluster need not have.
+	Dynamic dynamic.Interface
+	Cluster *cluster.Cluster
+	Events  *observe.Events
+	Metrics *observe.Metrics
+
+	Driver string
+	// Lister is the driver's controller service if it can list its disks, and otherwise nil.
+	Lister csi.ControllerClient
+	// Standalone means that no calls pass through us, which leaves only repair to do.
+	Standalone bool
+	// Topology is whether the driver takes topology requirements.
+	Topology bool
+
+	DefaultPlacement policy.Placement
+	// DryRun treats pin as audit.
+	DryRun bool
+}
+
+// mode returns what is done for a class in fact.
+func (c *Config) mode(classPolicy policy.Policy) policy.Placement {
+	if c.DryRun && classPolicy.Placement == policy.PlacementPin {
+		return policy.PlacementAudit
+	}
+	return classPolicy.Placement
+}
+
+// modeOf is mode for a class that may be missing. One with a bad key gets nothing done.
+func (c *Config) modeOf(class *topology.Class) policy.Placement {
+	classPolicy, err := policy.Of(class, c.DefaultPlacement)
+	if err != nil {
+		return policy.PlacementOff
+	}
+	return c.mode(classPolicy)
+}
+
+// auditPrefix starts the Events that tell of something that was not done.
+func (c *Config) auditPrefix() string {
+	if c.DryRun {
+		return "Dry run"
+	}
+	return "Audit"
+}
+
+// Provisioner places one driver's new disks. It runs on every replica, and works for the calls that reach its own.
+type Provisioner struct {
+	config Config
+	// recheck is signalled when a held claim may have become placeable.
+	recheck chan struct{}
+	// repairs serves the volumes whose topology only this replica has seen, in a reply.
+	repairs *repairer
+
+	// lock makes a decision and its effect on the next one a single step. It is never held across I/O.
+	lock     sync.Mutex
+	claims   map[types.UID]*claimState
+	attempts map[string]*attempt
+}
+
+// New returns a Provisioner. Its held claims wake only while Run runs.
+func New(config Config) *Provisioner {
+	p := &Provisioner{
+		config:   config,
+		recheck:  make(chan struct{}, 1),
+		claims:   map[types.UID]*claimState{},
+		attempts: map[string]*attempt{},
+	}
+	p.repairs = newRepairer(&p.config, p.replied)
+	return p
+}
+
+// Run wakes held claims and forgets finished ones, until ctx ends.
+func (p *Provisioner) Run(ctx context.Context) {
+	p.config.Cluster.OnChange(ctx, p.changed)
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { p.repairs.queue.work(ctx, p.repairs.repair) })
+
+	tidy := time.NewTicker(time.Minute)
+	defer tidy.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tidy.C:
+			p.forgetOld()
+			p.recheckSoon()
+		case <-p.recheck:
+			p.wakeHeld(ctx)
+		}
+	}
+}
+
+func (p *Provisioner) changed(before, after topology.Object) {
+	if volume, ok := after.(*topology.Volume); ok && before == nil && p.repairs.wants(volume) {
+		p.repairs.queue.Add(volume.Name)
+	}
+	if _, irrelevant := after.(*topology.Attachment); !irrelevant {
+		p.recheckSoon()
+	}
+}
+
+func (p *Provisioner) recheckSoon() {
+	select {
+	case p.recheck <- struct{}{}:
+	default:
+	}
+}
