@@ -1,0 +1,43 @@
+package sidecar
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+
+	csiconfig "github.com/kubernetes-csi/csi-lib-utils/config"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// clients each have a rate limit of their own, so that a flood of creates or Events delays neither a failover nor a Lease.
+type clients struct {
+	placement, failover, cache, events, election kubernetes.Interface
+	dynamic                                      dynamic.Interface
+}
+
+func newClients(options *Options) (*clients, error) {
+	config, err := csiconfig.BuildConfig(cmp.Or(options.KubeConfig, os.Getenv(clientcmd.RecommendedConfigPathEnvVar)), options.SidecarConfiguration)
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the cluster: outside a pod, give a valid --kubeconfig: %w", err)
+	}
+	config.UserAgent = "csi-zonekeeper/" + options.Version
+	c := &clients{}
+	c.dynamic, err = dynamic.NewForConfig(config)
+
+	config = rest.CopyConfig(config)
+	config.ContentType = runtime.ContentTypeProtobuf
+	for _, client := range []*kubernetes.Interface{&c.placement, &c.failover, &c.cache, &c.events, &c.election} {
+		var failure error
+		*client, failure = kubernetes.NewForConfig(config)
+		err = cmp.Or(err, failure)
+	}
+	if err != nil {
+		return nil, errors.Join(errors.New("cannot use the cluster's address and credentials: check --kubeconfig"), err)
+	}
+	return c, nil
+}

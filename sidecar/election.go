@@ -1,0 +1,103 @@
+package sidecar
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/klog/v2"
+)
+
+const (
+	electionHealthPath = "/healthz/leader-election"
+	// electionTolerance is how long past its Lease's end a leader may hang before that path fails.
+	electionTolerance = 20 * time.Second
+)
+
+var notInLeaseNames = regexp.MustCompile(`[^a-z0-9-]`)
+
+// leaseName differs between the modes: a proxy for placement and a standalone failover may serve one driver side by side.
+func leaseName(drivers []string, standalone bool) string {
+	name := "csi-zonekeeper-"
+	if standalone {
+		name += "standalone-"
+	}
+	return name + notInLeaseNames.ReplaceAllString(strings.ToLower(slices.Min(drivers)), "-")
+}
+
+func (o *Options) leaseNamespace() string {
+	// Outside a pod there is no such file.
+	own, _ := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+	return cmp.Or(o.LeaderElectionNamespace, os.Getenv("POD_NAMESPACE"), strings.TrimSpace(string(own)), metav1.NamespaceDefault)
+}
+
+// whileLeading calls lead for each term of office, until ctx ends. Losing the Lease ends only the term: csi-lib-utils'
+// wrapper would exit, and the stock sidecars exit when our socket drops.
+func (s *sidecar) whileLeading(ctx context.Context, drivers []string, lead func(context.Context)) error {
+	term := func(ctx context.Context) {
+		klog.FromContext(ctx).Info("Started leading")
+		s.metrics.Leader.Set(1)
+		defer s.metrics.Leader.Set(0)
+		lead(ctx)
+		<-ctx.Done()
+		klog.FromContext(ctx).Info("Stopped leading")
+	}
+	if !s.options.LeaderElection {
+		term(ctx)
+		return nil
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return err
+	}
+	lock := &resourcelock.LeaseLock{
+		LeaseMeta: metav1.ObjectMeta{Namespace: s.options.leaseNamespace(), Name: leaseName(drivers, s.options.standalone())},
+		Client:    s.clients.election.CoordinationV1(),
+		// Under hostNetwork two replicas can have one host name.
+		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
+		Labels:     s.options.LeaderElectionLabels,
+	}
+	for ctx.Err() == nil {
+		if err := s.campaign(ctx, lock, term); err != nil {
+			return fmt.Errorf("leader election: %w", err)
+		}
+	}
+	return nil
+}
+
+// campaign waits for one term and serves it. It returns once both the term and the elector are done.
+func (s *sidecar) campaign(ctx context.Context, lock resourcelock.Interface, term func(context.Context)) error {
+	won, over := make(chan context.Context, 1), make(chan struct{})
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Lock:            lock,
+		LeaseDuration:   s.options.LeaderElectionLeaseDuration,
+		RenewDeadline:   s.options.LeaderElectionRenewDeadline,
+		RetryPeriod:     s.options.LeaderElectionRetryPeriod,
+		ReleaseOnCancel: true,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(ctx context.Context) { won <- ctx },
+			OnStoppedLeading: func() { close(over) },
+		},
+	})
+	if err != nil {
+		return err
+	}
+	s.electionHealth.SetLeaderElection(elector)
+	go elector.Run(ctx)
+	select {
+	case leading := <-won:
+		term(leading)
+	case <-over:
+	}
+	<-over
+	return nil
+}

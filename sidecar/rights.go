@@ -1,0 +1,106 @@
+package sidecar
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/yaml"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/deploy"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
+)
+
+// roles names the files in deploy/rbac that the options call for.
+func (o *Options) roles() []string {
+	var roles []string
+	if !o.standalone() || o.DefaultPlacement == policy.PlacementPin {
+		roles = append(roles, "placement")
+	}
+	if o.Failover {
+		roles = append(roles, "failover")
+	}
+	if o.Fencing.On.Taints() {
+		roles = append(roles, "fencing")
+	}
+	if o.LeaderElection {
+		roles = append(roles, "leader-election")
+	}
+	return roles
+}
+
+// checkRights names each missing right now, and not in the middle of the failover that needs it. It looks again until
+// none is missing.
+func (s *sidecar) checkRights(ctx context.Context) {
+	logger := klog.FromContext(ctx)
+	for {
+		missing, failed := 0, false
+		for _, file := range s.options.roles() {
+			role, lacks, err := s.missingRights(ctx, file)
+			if failed = err != nil; failed {
+				logger.V(2).Info("Cannot check our rights yet", "err", err)
+				break
+			}
+			if missing += len(lacks); len(lacks) > 0 {
+				logger.Error(nil, "The service account lacks rights: bind it to the role", "role", role, "missing", strings.Join(lacks, ", "))
+			}
+		}
+		if !failed {
+			s.metrics.MissingRights.Set(float64(missing))
+			if missing == 0 {
+				return
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(30 * time.Second):
+		}
+	}
+}
+
+func (s *sidecar) missingRights(ctx context.Context, file string) (name string, missing []string, err error) {
+	manifest, err := deploy.Role(file)
+	if err != nil {
+		return "", nil, err
+	}
+	var role rbacv1.Role
+	if err := yaml.Unmarshal(manifest, &role); err != nil {
+		return "", nil, err
+	}
+	namespace := metav1.NamespaceAll
+	if role.Kind == "Role" {
+		namespace = s.options.leaseNamespace()
+	}
+	for _, right := range rightsOf(role.Rules, namespace) {
+		review, err := s.clients.events.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,
+			&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &right}}, metav1.CreateOptions{})
+		if err != nil {
+			return "", nil, err
+		}
+		if !review.Status.Allowed {
+			missing = append(missing, fmt.Sprintf("%s %s", right.Verb, schema.GroupResource{Group: right.Group, Resource: right.Resource}))
+		}
+	}
+	return role.Kind + "/" + role.Name, missing, nil
+}
+
+func rightsOf(rules []rbacv1.PolicyRule, namespace string) []authorizationv1.ResourceAttributes {
+	var rights []authorizationv1.ResourceAttributes
+	for _, rule := range rules {
+		for _, group := range rule.APIGroups {
+			for _, resource := range rule.Resources {
+				for _, verb := range rule.Verbs {
+					rights = append(rights, authorizationv1.ResourceAttributes{Namespace: namespace, Group: group, Resource: resource, Verb: verb})
+				}
+			}
+		}
+	}
+	return rights
+}

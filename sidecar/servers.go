@@ -1,0 +1,117 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/klog/v2"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/proxy"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
+)
+
+// drainTimeout fits in a pod's default grace period of 30 s.
+const drainTimeout = 25 * time.Second
+
+// serveDiagnostics starts the health and metrics servers, which stop when ctx ends.
+func (s *sidecar) serveDiagnostics(ctx context.Context) error {
+	health := s.health.NewServer()
+	if err := s.serveTCP(ctx, "--health-endpoint", s.options.HealthEndpoint, health.Serve, health.Stop); err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.Handle(s.options.MetricsPath, s.metrics.Handler())
+	if s.options.LeaderElection {
+		mux.HandleFunc(electionHealthPath, func(w http.ResponseWriter, r *http.Request) {
+			if err := s.electionHealth.Check(r); err != nil {
+				http.Error(w, err.Error(), http.StatusInternalServerError)
+				return
+			}
+			_, _ = w.Write([]byte("ok")) // The prober has gone if this fails.
+		})
+	}
+	web := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	return s.serveTCP(ctx, "--http-endpoint", s.options.httpEndpoint(), web.Serve, func() { _ = web.Close() })
+}
+
+func (s *sidecar) serveTCP(ctx context.Context, flag, address string, serve func(net.Listener) error, stop func()) error {
+	if address == "" {
+		return nil
+	}
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", address)
+	if err != nil {
+		return fmt.Errorf("%s: %w: choose a port that is free in the pod", flag, err)
+	}
+	klog.FromContext(ctx).V(2).Info("Listening", "flag", flag, "address", listener.Addr().String())
+	context.AfterFunc(ctx, stop)
+	s.start(func() error {
+		if err := serve(listener); ctx.Err() == nil {
+			return fmt.Errorf("%s: %w", flag, err)
+		}
+		return nil
+	})
+	return nil
+}
+
+// serveProxy starts the proxy, which serves before the driver or the API is there. It returns what drains it.
+func (s *sidecar) serveProxy(ctx context.Context, driver *grpc.ClientConn) (drain func(), err error) {
+	path, err := proxy.SocketPath(s.options.ListenAddress)
+	if err != nil {
+		return nil, err
+	}
+	listener, err := proxy.Listen(ctx, path)
+	if err != nil {
+		return nil, fmt.Errorf("--listen-address: %w", err)
+	}
+	logger := klog.FromContext(ctx)
+	hooks := proxy.Hooks{Withhold: policy.IsKey, CreateVolume: s.createVolume}
+	if s.options.Failover {
+		hooks.Publish = s.publish
+	}
+	server := proxy.NewServer(proxy.Config{Driver: driver, Hooks: hooks, Observe: s.metrics.RecordCall, Logger: logger})
+	logger.Info("Serving", "address", path)
+	s.start(func() error {
+		if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
+			return err
+		}
+		return nil
+	})
+	return func() {
+		logger.Info("Draining")
+		defer time.AfterFunc(drainTimeout, server.Stop).Stop()
+		server.GracefulStop()
+	}, nil
+}
+
+func (s *sidecar) createVolume(ctx context.Context, request *csi.CreateVolumeRequest, forward proxy.Create) error {
+	if err := s.awaitHooks(ctx); err != nil {
+		return err
+	}
+	return s.provisioner.CreateVolume(ctx, request, forward)
+}
+
+func (s *sidecar) publish(ctx context.Context, request *csi.ControllerPublishVolumeRequest) error {
+	if err := s.awaitHooks(ctx); err != nil {
+		return err
+	}
+	return s.guard.Check(ctx, request)
+}
+
+// awaitHooks covers the moment between the driver's socket appearing and our learning its name.
+func (s *sidecar) awaitHooks(ctx context.Context) error {
+	select {
+	case <-s.hooksReady:
+		return nil
+	case <-ctx.Done():
+	case <-time.After(probeTimeout):
+	}
+	return status.Error(codes.Unavailable, "csi-zonekeeper is waiting for the driver's name and capabilities")
+}

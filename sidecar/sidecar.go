@@ -1,0 +1,184 @@
+// Package sidecar starts, elects and stops the parts of csi-zonekeeper. The packages below it act on what package
+// topology decides.
+package sidecar
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"google.golang.org/grpc"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/klog/v2"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/failover"
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/observe"
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/provision"
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/proxy"
+)
+
+type sidecar struct {
+	options        *Options
+	clients        *clients
+	cluster        *cluster.Cluster
+	events         *observe.Events
+	metrics        *observe.Metrics
+	health         *observe.Health
+	electionHealth *leaderelection.HealthzAdaptor
+
+	// provisioner and guard are set when hooksReady closes.
+	hooksReady  chan struct{}
+	provisioner *provision.Provisioner
+	guard       *failover.Guard
+
+	running sync.WaitGroup
+	failed  chan error
+}
+
+// Run serves until stop ends, and then lets the calls in flight finish. The options must be valid.
+func Run(stop context.Context, options Options) error {
+	clients, err := newClients(&options)
+	if err != nil {
+		return err
+	}
+	// Calls in flight need the cache and the Events, so those outlive stop.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
+	s := newSidecar(ctx, &options, clients)
+	defer s.running.Wait()
+	defer cancel()
+
+	if err := s.serveDiagnostics(ctx); err != nil {
+		return err
+	}
+	leading, stopLeading := context.WithCancel(ctx)
+	defer stopLeading()
+	drain := func() {}
+	if options.standalone() {
+		s.start(func() error { return s.runStandalone(leading) })
+	} else if drain, err = s.startProxy(ctx, leading); err != nil {
+		return err
+	}
+	s.running.Go(func() { s.cluster.Run(ctx) })
+	s.running.Go(func() { s.watchKubernetes(ctx) })
+	s.running.Go(func() { s.checkRights(ctx) })
+
+	select {
+	case <-stop.Done():
+	case err = <-s.failed:
+	}
+	stopLeading()
+	drain()
+	return err
+}
+
+func newSidecar(ctx context.Context, options *Options, clients *clients) *sidecar {
+	s := &sidecar{
+		options:        options,
+		clients:        clients,
+		cluster:        cluster.New(clients.cache),
+		events:         observe.NewEvents(klog.FromContext(ctx), observe.NewRecorder(ctx, clients.events.CoreV1())),
+		metrics:        observe.NewMetrics(options.Version),
+		electionHealth: leaderelection.NewLeaderHealthzAdaptor(electionTolerance),
+		hooksReady:     make(chan struct{}),
+		failed:         make(chan error, 1),
+	}
+	links := []observe.Link{observe.Kubernetes}
+	if !options.standalone() {
+		links = append(links, observe.Driver)
+		s.cluster.IncludeNamespaces(clients.cache)
+	}
+	s.health = observe.NewHealth(s.metrics, links...)
+	return s
+}
+
+// start runs a part whose failure ends the process.
+func (s *sidecar) start(part func() error) {
+	s.running.Go(func() {
+		if err := part(); err != nil {
+			select {
+			case s.failed <- err:
+			default:
+			}
+		}
+	})
+}
+
+func (s *sidecar) startProxy(ctx, leading context.Context) (drain func(), err error) {
+	path, err := proxy.SocketPath(s.options.CSIAddress)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := proxy.Dial(path)
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { _ = conn.Close() }) // It fails only when closed already.
+	if drain, err = s.serveProxy(ctx, conn); err != nil {
+		return nil, err
+	}
+	s.running.Go(func() { s.watchDriver(ctx, conn) })
+	s.start(func() error { return s.runBesideDriver(ctx, leading, conn) })
+	return drain, nil
+}
+
+func (s *sidecar) runBesideDriver(ctx, leading context.Context, conn *grpc.ClientConn) error {
+	found, answered := identify(ctx, conn)
+	if !answered {
+		return nil
+	}
+	if named := s.options.Drivers; len(named) > 0 && named[0] != found.name {
+		return fmt.Errorf("--driver-name is %s, but the driver calls itself %s: leave the flag out", named[0], found.name)
+	}
+	klog.FromContext(ctx).Info("Found the driver", "name", found.name, "topology", found.topology)
+	s.metrics.SetDriverName(found.name)
+	s.provisioner = provision.New(s.placementConfig(found))
+	s.guard = failover.NewGuard(s.failoverConfig([]string{found.name}))
+	close(s.hooksReady)
+	s.running.Go(func() { s.provisioner.Run(ctx) })
+	return s.runControllers(leading, found)
+}
+
+func (s *sidecar) runStandalone(leading context.Context) error {
+	var drivers []driver
+	for _, name := range s.options.Drivers {
+		drivers = append(drivers, driver{name: name})
+	}
+	return s.runControllers(leading, drivers...)
+}
+
+// runControllers stands for election only with a full cache, so that a leader can act at once.
+func (s *sidecar) runControllers(ctx context.Context, drivers ...driver) error {
+	if !s.cluster.WaitSynced(ctx) {
+		return nil
+	}
+	var names []string
+	for _, d := range drivers {
+		names = append(names, d.name)
+	}
+	return s.whileLeading(ctx, names, func(ctx context.Context) {
+		var controllers sync.WaitGroup
+		if s.options.Failover {
+			controllers.Go(func() { failover.Run(ctx, s.failoverConfig(names)) })
+		}
+		for _, d := range drivers {
+			controllers.Go(func() { provision.Lead(ctx, s.placementConfig(d)) })
+		}
+		controllers.Wait()
+	})
+}
+
+func (s *sidecar) placementConfig(d driver) provision.Config {
+	return provision.Config{
+		Client: s.clients.placement, Dynamic: s.clients.dynamic, Cluster: s.cluster, Events: s.events, Metrics: s.metrics,
+		Driver: d.name, Lister: d.lister, Topology: d.topology, Standalone: s.options.standalone(),
+		DefaultPlacement: s.options.DefaultPlacement, DryRun: s.options.DryRun,
+	}
+}
+
+func (s *sidecar) failoverConfig(drivers []string) failover.Config {
+	return failover.Config{
+		Client: s.clients.failover, Cluster: s.cluster, Events: s.events, Metrics: s.metrics,
+		Drivers: drivers, DryRun: s.options.DryRun, DetachRetryMax: s.options.DetachRetryMax, Fencing: s.options.Fencing,
+	}
+}
