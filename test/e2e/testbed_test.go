@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -24,6 +26,15 @@ func TestStockMovesAPodOffAFencedNode(t *testing.T) {
 	dead.Kill()
 	dead.Fence(corev1.TaintEffectNoExecute)
 
+	if strings.HasPrefix(w.Plane.Version, "1.25.") { // the taint's feature gate is still off there
+		w.Consistently(25*time.Second, "the disk stays", func() error {
+			if len(dead.Attachments()) == 0 {
+				return errors.New("it was detached")
+			}
+			return nil
+		})
+		return
+	}
 	dead.WaitDetached()
 	moved := w.WaitRunning("db-0")
 	if got := w.DiskOf("data-db-0").Writers; moved.Spec.NodeName == dead.Name || !slices.Equal(got, []string{moved.Spec.NodeName}) {

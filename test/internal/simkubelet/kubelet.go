@@ -41,6 +41,7 @@ type Kubelet struct {
 
 	// The loop owns these while it runs.
 	running  map[types.UID]bool
+	stale    map[types.UID]bool
 	mounts   map[volume]bool
 	reported *corev1.Node // the reply to our last status write, which the cache may not have yet
 }
@@ -61,6 +62,9 @@ func (k *Kubelet) PowerOn(ctx context.Context) error {
 		return nil
 	}
 	if err := k.register(ctx); err != nil {
+		return err
+	}
+	if err := k.findStalePods(ctx); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))

@@ -67,19 +67,15 @@ func (k *Kubelet) RenewLease(ctx context.Context) error {
 // MarkUnreachable does at once what the controller manager does after some 50 s without a Lease renewal:
 // the node's Ready condition becomes Unknown, and its pods' False. The taints that follow are left to it.
 func (k *Kubelet) MarkUnreachable(ctx context.Context) error {
-	client := k.fleet.client.CoreV1()
-	_, err := client.Nodes().PatchStatus(ctx, k.name, statusPatch(map[string]any{
+	_, err := k.fleet.client.CoreV1().Nodes().PatchStatus(ctx, k.name, statusPatch(map[string]any{
 		"conditions": []corev1.NodeCondition{readyCondition(corev1.ConditionUnknown, "NodeStatusUnknown")},
 	}))
 	if err != nil {
 		return err
 	}
-	pods, err := client.Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + k.name})
-	if err != nil {
-		return err
-	}
-	for i := range pods.Items {
-		err = errors.Join(err, k.patchPod(ctx, &pods.Items[i], map[string]any{"conditions": podConditions(corev1.ConditionFalse, corev1.PodReady)}))
+	pods, err := k.listPods(ctx)
+	for i := range pods {
+		err = errors.Join(err, k.patchPod(ctx, &pods[i], map[string]any{"conditions": podConditions(corev1.ConditionFalse, corev1.PodReady)}))
 	}
 	return err
 }

@@ -56,9 +56,33 @@ func (k *Kubelet) sync(ctx context.Context) error {
 	return errors.Join(slices.Concat(failures, reports)...)
 }
 
+// findStalePods stands in for a booting kubelet's fresh list: the fleet's cache may still hold deleted pods.
+func (k *Kubelet) findStalePods(ctx context.Context) error {
+	k.stale = map[types.UID]bool{}
+	for _, pod := range k.fleet.podsOn(k.name) {
+		k.stale[pod.UID] = true
+	}
+	if len(k.stale) == 0 {
+		return nil
+	}
+	live, err := k.listPods(ctx)
+	for i := range live {
+		k.stale[live[i].UID] = live[i].DeletionTimestamp != nil
+	}
+	return err
+}
+
+func (k *Kubelet) listPods(ctx context.Context) ([]corev1.Pod, error) {
+	list, err := k.fleet.client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + k.name})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
 // admits tells whether a pod should run here. A kubelet starts no pod that a NoExecute taint is against.
 func (k *Kubelet) admits(pod *corev1.Pod) bool {
-	if pod.DeletionTimestamp != nil || finished(pod) {
+	if pod.DeletionTimestamp != nil || finished(pod) || k.stale[pod.UID] {
 		return false
 	}
 	_, barred := corev1helpers.FindMatchingUntoleratedTaint(klog.Background(), k.node().Spec.Taints, pod.Spec.Tolerations,

@@ -24,6 +24,8 @@ const maxExclusive = 2
 // Bed hands out worlds. Its shared control plane starts when the first world needs it.
 type Bed struct {
 	Tools *tools.Finder
+	// SharedFlags are those of the shared control plane. Set them before the first world.
+	SharedFlags controlplane.Options
 
 	dir       string
 	worlds    atomic.Int32
@@ -73,7 +75,7 @@ func (b *Bed) sharedCluster(ctx context.Context) (*cluster, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.shared == nil && b.sharedErr == nil {
-		b.shared, b.sharedErr = b.startCluster(ctx, b.dir, controlplane.Options{})
+		b.shared, b.sharedErr = b.startCluster(ctx, b.dir, b.SharedFlags)
 	}
 	return b.shared, b.sharedErr
 }

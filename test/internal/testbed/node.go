@@ -141,6 +141,13 @@ func (n *Node) Kill() {
 	n.MarkUnreachable()
 }
 
+// Crash is Kill without the wait for the controller manager.
+func (n *Node) Crash() {
+	n.w.t.Helper()
+	n.PowerOff()
+	n.w.Must(n.kubelet.MarkUnreachable(n.w.ctx))
+}
+
 // WaitNotReady waits until the controller manager has tainted the node as unreachable.
 func (n *Node) WaitNotReady() {
 	n.w.t.Helper()

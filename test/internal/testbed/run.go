@@ -5,9 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/signal"
 	"runtime"
 	"slices"
 	"sync"
+	"syscall"
+
+	"k8s.io/klog/v2"
 )
 
 // T is the part of testing.TB that a world needs. Run provides one outside tests.
@@ -19,6 +24,27 @@ type T interface {
 	Logf(format string, args ...any)
 	Failed() bool
 	Helper()
+}
+
+// Main is the whole of a program that uses the testbed. It cleans up on Ctrl-C too, and returns an exit code.
+func Main(body func(T, *Bed)) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	klog.SetLogger(klog.Logger{}) // watches complain whenever an API server stops
+	bed, err := New(os.Stderr)
+	if err == nil {
+		err = Run(ctx, os.Stderr, func(t T) { body(t, bed) })
+		err = errors.Join(err, bed.Close())
+	}
+	switch {
+	case errors.Is(err, context.Canceled):
+		fmt.Fprintln(os.Stderr, "\nstopped, and cleaned up")
+		return 130
+	case err != nil:
+		fmt.Fprintln(os.Stderr, "error:", err)
+		return 1
+	}
+	return 0
 }
 
 // Run calls body as the testing package would, runs its clean-ups, and returns what it reported as errors.

@@ -13,7 +13,7 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
 )
 
-// Polls slow down so that long waits cost little. To time something, use a watch or the cloud's record of calls.
+// Polls slow down so that long waits cost little. To time something, use Time or a watch.
 const (
 	firstPoll   = 50 * time.Millisecond
 	slowestPoll = 400 * time.Millisecond
@@ -25,6 +25,19 @@ func (w *World) Eventually(what string, check func() error) {
 	if err := w.poll(w.Patience, check); err != nil {
 		w.t.Fatalf("waited %s for: %s: %v", w.Patience, what, err)
 	}
+}
+
+// Time is Eventually for a cheap check, with a steady fast poll. It returns how long the wait took.
+func (w *World) Time(what string, check func() bool) time.Duration {
+	w.t.Helper()
+	start := time.Now()
+	for !check() {
+		if time.Since(start) > w.Patience {
+			w.t.Fatalf("waited %s for: %s", w.Patience, what)
+		}
+		w.Sleep(20 * time.Millisecond)
+	}
+	return time.Since(start)
 }
 
 // Consistently ends the test if check returns an error at any time during d.
