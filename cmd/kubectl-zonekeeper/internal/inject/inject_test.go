@@ -158,8 +158,6 @@ func TestUser(t *testing.T) {
 		"the driver is root":     {driver: "runAsUser: 0", want: "0 []"},
 		"the least privileged":   {attacher: "runAsUser: 9", want: "9 []"},
 		"left to admission":      {pod: "runAsNonRoot: true", want: "-1 []"},
-		"two users in one group": {pod: "runAsGroup: 5", provisioner: "runAsUser: 8", attacher: "runAsUser: 9", want: "8 []"},
-		"two users, one fsGroup": {pod: "fsGroup: 5", provisioner: "runAsUser: 8", attacher: dropAll, want: "8 []"},
 		"chosen":                 {option: "--run-as-user=65532", want: "65532 []"},
 		"root in a non-root pod": {pod: "runAsNonRoot: true, runAsUser: 3", option: "--run-as-user=0", want: "0 []"},
 	} {
@@ -196,7 +194,7 @@ func TestErrorsNameTheCauseAndTheFix(t *testing.T) {
 		"wrong type":         {in: "a: 1\n---\n" + with("name: x, args: oops"), want: `"x"|line 13|"oops"`},
 		"one name twice":     {in: with(aProvisioner), want: `two containers are named "p"`},
 		"our name is taken":  {in: with("name: csi-zonekeeper"), want: "rename or remove"},
-		"two users":          {in: controller("", aDriver, aProvisioner+", securityContext: {runAsUser: 1}", stockAttacher+dials+", securityContext: {runAsUser: 2}"), want: `"p"|"a"|--run-as-user`},
+		"two users":          {in: controller("", aDriver, aProvisioner+", securityContext: {runAsUser: 1}", stockAttacher+dials+", securityContext: {runAsUser: 2}"), want: `"p"|"a"|--role a=none`},
 		"a damaged record":   {in: strings.Replace(plain, "template:\n", "template:\n    metadata: {annotations: {"+injectedKey+": x}}\n", 1), want: "damaged"},
 		"reshaping":          {in: succeed(t, NewInjectCommand(), plain).out, option: "--http-port=1234", want: "uninject first"},
 		"no such socket":     {in: plain, option: "--socket=x", want: "--socket s/csi.sock"},

@@ -10,13 +10,12 @@ import (
 )
 
 // The sidecar has to dial the driver's socket, which usually only its owner may do, and the stock
-// sidecars have to dial ours, which only our user and group may do. So it runs as the least
+// sidecars have to dial ours, which only our user may do. So it runs as the least
 // privileged of them, who can already do the former, and never with more rights than they have.
 
 type securityContext struct {
 	User         *int64                 `yaml:"runAsUser"`
 	Group        *int64                 `yaml:"runAsGroup"`
-	FSGroup      *int64                 `yaml:"fsGroup"`
 	NonRoot      *bool                  `yaml:"runAsNonRoot"`
 	Privileged   bool                   `yaml:"privileged"`
 	SELinux      *corev1.SELinuxOptions `yaml:"seLinuxOptions"`
@@ -61,7 +60,7 @@ func (u user) privilege() int {
 
 func (u user) canDial(owner user) bool {
 	sameID := u.root && owner.root || !u.root && !owner.root && (u.id == nil || owner.id == nil || *u.id == *owner.id)
-	return u.opensAnything || sameID || u.group != nil && owner.group != nil && *u.group == *owner.group
+	return u.opensAnything || sameID
 }
 
 func (w *workload) sidecarUser(model, driver *container, chosen int64) user {
@@ -88,10 +87,9 @@ func (w *workload) restrict(clients []*container, driver *container, chosen int6
 	for _, c := range clients {
 		switch {
 		case w.userOf(c).canDial(u):
-		case w.pod.SecurityContext.FSGroup != nil: // Sockets on the volume get that group, and every container has it.
 		case chosen == chooseUser:
-			return nil, fmt.Errorf("containers %q and %q share no user or group, so one of them could not dial the sidecar: "+
-				"give the pod a runAsGroup, or choose with --run-as-user", model.Name, c.Name)
+			return nil, fmt.Errorf("containers %q and %q run as different users, and only one user can dial the sidecar: "+
+				"give them one runAsUser, or leave one alone with --role %[2]s=none", model.Name, c.Name)
 		default:
 			r.warnf("%s: container %q may be unable to dial a socket of user %d.", w, c.Name, chosen)
 		}
@@ -109,12 +107,16 @@ func (w *workload) restrict(clients []*container, driver *container, chosen int6
 	switch {
 	case u.opensAnything:
 		context.Capabilities.Add = []corev1.Capability{"DAC_OVERRIDE"}
-		r.notef("it runs as root, like %s, and keeps only CAP_DAC_OVERRIDE, since the manifest does not show who owns the driver's socket; "+
-			"name the owner with --run-as-user to drop that too", model.Name)
+		r.notef("it runs as root with only CAP_DAC_OVERRIDE, to dial the driver's socket whoever owns it")
+	case u.id != nil:
+		r.notef("it runs as user %d, with no capabilities", *u.id)
+	}
+	switch stock := w.userOf(model); {
+	case chosen != chooseUser || stock.id != nil:
+	case stock.root:
+		r.notef("%s is taken to run as root, as upstream's image does; if yours has another user, pass it with --run-as-user", model.Name)
 	case u.id == nil:
 		r.warnf("%s: the manifest does not show the user of container %q. Unless admission gives all containers one user, pass it with --run-as-user.", w, model.Name)
-	default:
-		r.notef("it runs as user %d, with no capabilities", *u.id)
 	}
 	return context, nil
 }
