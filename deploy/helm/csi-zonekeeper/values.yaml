@@ -1,0 +1,30 @@
+# Required: the image that you built and pushed.
+image: ""
+imagePullSecrets: []
+
+# Required: the drivers to serve, such as [pd.csi.storage.gke.io].
+driverNames: []
+
+# Move disks and pods off nodes that have the out-of-service taint.
+failover: true
+# Add node affinity to the PersistentVolumes of classes that are set to pin.
+volumeRepair: true
+# Add that taint on these signals: cloud-shutdown, node-deleted. Neither proves that a machine is off.
+fenceOn: []
+# Change nothing, and report everything.
+dryRun: false
+# More flags, such as [--default-placement=pin].
+extraArgs: []
+
+# Replicas never share a node, so that one outlives the node that dies.
+replicas: 2
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+  limits:
+    memory: 512Mi
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+podAnnotations: {}
