@@ -16,8 +16,11 @@ rules:
     resources: [persistentvolumes]
     verbs: [list, watch, patch]
   - apiGroups: [storage.k8s.io]
-    resources: [csinodes, storageclasses, volumeattachments]
+    resources: [csinodes, volumeattachments]
     verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list, watch]
   # Finds the disk that a snapshot was taken from.
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots, volumesnapshotcontents]
