@@ -9,7 +9,7 @@ driverNames: []
 failover: true
 # Add node affinity to the PersistentVolumes of classes that are set to pin.
 volumeRepair: true
-# Add that taint on these signals: cloud-shutdown, node-deleted. Neither proves that a machine is off.
+# Fence nodes unasked on these signals: cloud-shutdown, node-deleted. Neither proves that a machine is off.
 fenceOn: []
 # Change nothing, and report everything.
 dryRun: false

@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -185,12 +187,26 @@ func TestSecondRunUpdatesOnlyWhatItIsTold(t *testing.T) {
 	same(t, "text", want, succeed(t, NewInjectCommand(), first, "--image=b", "--sidecar-arg=--dry-run=false").out)
 }
 
+// The reference is in turn checked against the sidecar's own flags.
+func TestSidecarFlagsAreThoseOfTheReference(t *testing.T) {
+	var documented, known []string
+	for _, row := range regexp.MustCompile("(?m)^\\| `(--[a-z-]+)`").FindAllStringSubmatch(must(os.ReadFile("../../../../docs/reference.md")), -1) {
+		if err := checkSidecarArg(row[1]); err == nil || strings.Contains(err.Error(), "reference.md") {
+			documented = append(documented, flagName(row[1]))
+		}
+	}
+	sidecarFlags().VisitAll(func(f *flag.Flag) { known = append(known, f.Name) })
+	slices.Sort(documented)
+	same(t, "flags", documented, known)
+}
+
 func TestRBAC(t *testing.T) {
 	for arg, want := range map[string]string{
-		"--v=2":                   "placement failover leader-election",
-		"--fence-on=node-deleted": "placement failover fencing leader-election",
-		"--failover=false":        "placement leader-election",
-		"--leader-election=false": "placement failover",
+		"--v=2":                                  "placement failover leader-election",
+		"--fence-on=node-deleted":                "placement failover leader-election",
+		"--fence-on=node-deleted,cloud-shutdown": "placement failover fencing leader-election",
+		"--failover=false":                       "placement leader-election",
+		"--leader-election=false":                "placement failover",
 	} {
 		injected, _ := roundTrip(t, sample(), "--rbac", "--sidecar-arg="+arg)
 		same(t, arg, rightsOfRoles(t, "storage", strings.Fields(want)...), rightsOf(t, injected.out, "storage", "disk-controller"))

@@ -205,6 +205,10 @@ func TestErrorsNameTheCauseAndTheFix(t *testing.T) {
 		"another namespace":  {in: sample(), option: "--rbac -n x", want: "storage"},
 		"a port in use":      {in: sample(), option: "--health-port=28471", want: "28471|--health-port"},
 		"not a flag":         {in: plain, option: "--sidecar-arg=pin", want: "--name=value"},
+		"a mistyped flag":    {in: plain, option: "--sidecar-arg=--dryrun", want: "not defined|reference.md"},
+		"a mistyped value":   {in: plain, option: "--sidecar-arg=--default-placement=pinn", want: "pinn|audit"},
+		"a missing value":    {in: plain, option: "--sidecar-arg=--fence-on", want: "needs an argument"},
+		"flags at odds":      {in: plain, option: "--sidecar-arg=--fence-on=node-deleted --sidecar-arg=--failover=false", want: "needs failover"},
 		"a flag of ours":     {in: plain, option: "--sidecar-arg=--http-endpoint=:1", want: "--http-port"},
 		"a second file":      {in: plain, option: "-f x", want: "one file"},
 	} {

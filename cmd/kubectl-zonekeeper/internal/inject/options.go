@@ -77,18 +77,6 @@ func (o *options) validate() error {
 	return nil
 }
 
-func checkSidecarArg(arg string) error {
-	switch flagName(arg) {
-	case "":
-		return errors.New("write it as --name or --name=value")
-	case addressFlag, listenFlag:
-		return errors.New("inject works out the sockets; steer it with --socket and --address")
-	case healthFlag, httpFlag, "metrics-address":
-		return errors.New("the ports and probes go with it; use --health-port or --http-port")
-	}
-	return nil
-}
-
 // checkContainers refuses options that name no container, since a typing error would otherwise do nothing.
 func (o *options) checkContainers(workloads []*workload) error {
 	for _, name := range slices.Concat(slices.Sorted(maps.Keys(o.roles)), slices.Sorted(maps.Keys(o.addresses))) {

@@ -30,10 +30,13 @@ type grants map[account][]string
 func (in *injection) grant(g grants, sidecar *container) error {
 	w := in.workload
 	roles := []string{"placement"}
+	signals, _ := sidecar.flagValue("fence-on", "")
 	if sidecar.flagEnabled("failover", true) {
 		roles = append(roles, "failover")
+	} else if signals != "" {
+		return errors.New("the sidecar's --fence-on needs failover: drop it, or --failover=false")
 	}
-	if signals, _ := sidecar.flagValue("fence-on", ""); signals != "" {
+	if slices.Contains(fenceSignals(signals), cloudShutdown) {
 		roles = append(roles, "fencing")
 	}
 	if sidecar.flagEnabled("leader-election", false) {

@@ -9,10 +9,11 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 // injectedKey is the annotation that holds a record, and the label on the RBAC that inject adds.
-const injectedKey = "zonekeeper/injected"
+const injectedKey = topology.KeyPrefix + "injected"
 
 // record is what uninject has to put back. It is kept on the pod template, so that a rollback takes it along.
 type record struct {

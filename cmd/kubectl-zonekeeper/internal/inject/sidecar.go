@@ -14,7 +14,7 @@ import (
 
 const (
 	sidecarName = "csi-zonekeeper"
-	tokenPath   = "/var/run/secrets/kubernetes.io/serviceaccount" //nolint:gosec // A directory, not a credential.
+	tokenPath   = "/var/run/secrets/kubernetes.io/serviceaccount"
 )
 
 // addSidecar appends our container, so that the others keep their places in patches and in `kubectl logs`.

@@ -18,7 +18,7 @@ const byteOrderMark = "\uFEFF"
 func ReadFile(path string, stdin io.Reader, limit int64) ([]byte, error) {
 	r := stdin
 	if path != "-" {
-		f, err := os.Open(path) //nolint:gosec // Reading the file that the user names is the point.
+		f, err := os.Open(path)
 		if err != nil {
 			return nil, err
 		}

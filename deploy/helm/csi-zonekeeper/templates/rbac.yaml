@@ -2,7 +2,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "zonekeeper.metadata" . | nindent 2 }}
 {{- $account := include "zonekeeper.name" . }}
-{{- $wanted := dict "leader-election" true "placement" .Values.volumeRepair "failover" .Values.failover "fencing" .Values.fenceOn }}
+{{- $wanted := dict "leader-election" true "placement" .Values.volumeRepair "failover" .Values.failover "fencing" (has "cloud-shutdown" .Values.fenceOn) }}
 {{- range $file, $on := $wanted }}
 {{- if $on }}
 {{- $role := $.Files.Get (printf "rbac/%s.yaml" $file) | fromYaml }}
