@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/diagnose"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/render"
+)
+
+func newExplain() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "explain (POD | pvc/NAME | sts/NAME | deploy/NAME)",
+		Short: "Say why a pod does not run, whether waiting helps, and how to fix it",
+		Long: `Lists everything that keeps a pod from running, says whether waiting helps, and gives the fix as commands.
+It changes nothing. The exit status is 0 if the pod runs, 1 if it does not, and 2 if that cannot be told.`,
+		Example: `  kubectl zonekeeper explain db-0 -n shop
+  kubectl zonekeeper explain sts/db -o json
+
+  # With no cluster at hand
+  ` + inventory.DumpCommand + ` > dump.yaml
+  kubectl zonekeeper explain db-0 -f dump.yaml`,
+	}
+	s := newReadOnlySource(cmd)
+	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "look for the name in every namespace")
+	cmd.ValidArgsFunction = s.targets
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if len(args) == 0 || len(args) > 2 {
+			return errors.New("name one thing to explain: POD, pvc/NAME, sts/NAME or deploy/NAME")
+		}
+		target, err := diagnose.ParseTarget(args...)
+		if err != nil {
+			return err
+		}
+		cluster, err := s.cluster()
+		if err != nil {
+			return err
+		}
+		e, err := cluster.Explain(target, s.scope(*everywhere))
+		if err != nil {
+			return err
+		}
+		return answer(s, e, (*render.Printer).Explanation, outcome(len(e.Findings) > 0, diagnose.Blind(e.NotChecked)))
+	}
+	return cmd
+}
+
+func (s *source) scope(everywhere bool) string {
+	if everywhere {
+		return ""
+	}
+	return s.namespace()
+}
+
+func newCheck() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "List what is down now, and what will be down at the next failure",
+		Long: `Audits the workloads with disks, and the nodes and classes that they depend on. It changes nothing.
+The exit status is 0 for healthy, 1 for findings, and 2 if too much is missing to tell.`,
+		Example: `  kubectl zonekeeper check -A
+  kubectl zonekeeper check -A --fail-on=down -o json
+
+  # With no cluster at hand
+  ` + inventory.DumpCommand + ` > dump.yaml
+  kubectl zonekeeper check -f dump.yaml`,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	s := newReadOnlySource(cmd)
+	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "check every namespace, as is the default with -f")
+	severities := []string{string(diagnose.Down), string(diagnose.Risk), string(diagnose.Note)}
+	failOn := cmd.Flags().String("fail-on", string(diagnose.Risk), "the least `SEVERITY` that makes the exit status 1: down, risk or note")
+	s.completeFlag("fail-on", cobra.FixedCompletions(severities, cobra.ShellCompDirectiveNoFileComp))
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return fmt.Errorf("check takes no argument, such as %q: give each file its own -f, or name their folder", args[0])
+		}
+		if !slices.Contains(severities, *failOn) {
+			return fmt.Errorf("unknown severity %q: use down, risk or note", *failOn)
+		}
+		cluster, err := s.cluster()
+		if err != nil {
+			return err
+		}
+		audit := cluster.Check(s.scope(*everywhere))
+		failed := slices.ContainsFunc(audit.Findings, func(f diagnose.Finding) bool { return f.Severity.AtLeast(diagnose.Severity(*failOn)) })
+		return answer(s, audit, (*render.Printer).Audit, outcome(failed, diagnose.Blind(audit.NotChecked)))
+	}
+	return cmd
+}
+
+func newPlan() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "plan (NODE... | --zone ZONE)",
+		Short: "Show where each pod with a disk would go if a node or a zone were lost",
+		Long: `Says for each pod with a disk whether it moves, stays, is blocked or has nowhere to go once its node is fenced.
+It changes nothing, and works for healthy nodes too. The exit status is 0 if every pod recovers, 1 if one does not,
+and 2 if that cannot be told.`,
+		Example: `  kubectl zonekeeper plan node-3
+  kubectl zonekeeper plan --zone eu-west-1a
+  kubectl zonekeeper plan node-3 -f dump.yaml -o json`,
+	}
+	s := newReadOnlySource(cmd)
+	zone := cmd.Flags().String("zone", "", "plan for the loss of every node of `ZONE`")
+	cmd.Flags().BoolP("all-namespaces", "A", true, "a plan always covers every namespace")
+	cmd.Flag("all-namespaces").Hidden = true
+	cmd.ValidArgsFunction = s.names(inventory.Node)
+	cmd.RunE = func(_ *cobra.Command, nodes []string) error {
+		byZone := cmd.Flags().Changed("zone")
+		if byZone == (len(nodes) > 0) {
+			return errors.New("name either nodes or a --zone")
+		}
+		cluster, err := s.cluster()
+		if err == nil && byZone {
+			nodes, err = cluster.NodesIn(*zone)
+		}
+		if err != nil {
+			return err
+		}
+		for i := range nodes {
+			nodes[i] = nodeName(nodes[i])
+		}
+		plan, err := cluster.Plan(nodes...)
+		if err != nil {
+			return err
+		}
+		if diagnose.Blind(plan.NotChecked) {
+			return answer(s, plan, (*render.Printer).Plan, exitCannotTell)
+		}
+		recovering, all := plan.Recovering()
+		return answer(s, plan, (*render.Printer).Plan, outcome(recovering < all, false))
+	}
+	return cmd
+}
+
+// nodeName also takes what kubectl get -o name prints.
+func nodeName(arg string) string { return strings.TrimPrefix(arg, "node/") }

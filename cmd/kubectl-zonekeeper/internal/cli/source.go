@@ -1,0 +1,126 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/internal/version"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/diagnose"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/render"
+)
+
+// source is where a command gets its objects: a cluster, or files.
+type source struct {
+	cmd    *cobra.Command
+	config *genericclioptions.ConfigFlags
+	files  []string
+	output string
+}
+
+// newSource gives a command kubectl's connection flags. The help lists only those in daily use.
+func newSource(cmd *cobra.Command) *source {
+	s := &source{cmd: cmd, config: genericclioptions.NewConfigFlags(true)}
+	connection := pflag.NewFlagSet("", pflag.ContinueOnError)
+	s.config.AddFlags(connection)
+	connection.VisitAll(func(flag *pflag.Flag) {
+		flag.Hidden = !slices.Contains([]string{"kubeconfig", "context", "namespace", "as", "request-timeout"}, flag.Name)
+	})
+	cmd.Flags().AddFlagSet(connection)
+	s.completeFlag("context", s.contexts)
+	s.completeFlag("namespace", s.names(inventory.Namespace))
+	return s
+}
+
+// newReadOnlySource adds the flags of the commands that also work on files.
+func newReadOnlySource(cmd *cobra.Command) *source {
+	s := newSource(cmd)
+	cmd.Flags().StringArrayVarP(&s.files, "filename", "f", nil, "read saved kubectl output from `FILE`, a folder or - instead of a cluster; may be repeated")
+	cmd.Flags().StringVarP(&s.output, "output", "o", "text", "`FORMAT` of the answer: text or json")
+	s.completeFlag("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if s.output != "text" && s.output != "json" {
+			return fmt.Errorf("unknown output format %q: use text or json", s.output)
+		}
+		return nil
+	}
+	return s
+}
+
+func (s *source) client() (kubernetes.Interface, error) {
+	config, err := s.config.ToRawKubeConfigLoader().ClientConfig()
+	if err == nil && s.unconfigured(config) || clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no cluster is configured: set KUBECONFIG or --kubeconfig")
+	}
+	if err != nil {
+		return nil, err
+	}
+	config.QPS, config.Burst = 50, 100
+	config.UserAgent = "kubectl-zonekeeper/" + version.String()
+	config.WarningHandler = rest.NoWarnings{}
+	return kubernetes.NewForConfig(config)
+}
+
+// unconfigured recognises the address that client-go falls back on when it has none.
+func (s *source) unconfigured(config *rest.Config) bool {
+	raw, err := s.config.ToRawKubeConfigLoader().RawConfig()
+	return err == nil && len(raw.Clusters) == 0 && *s.config.APIServer == "" && config.Host == "http://localhost:8080"
+}
+
+// namespace is the one asked for or else, on a cluster, the context's. Files have no context.
+func (s *source) namespace() string {
+	if len(s.files) > 0 || *s.config.Namespace != "" {
+		return *s.config.Namespace
+	}
+	namespace, _, _ := s.config.ToRawKubeConfigLoader().Namespace() // A bad kubeconfig is reported on connecting.
+	return namespace
+}
+
+func (s *source) inventory() (*inventory.Inventory, error) {
+	if len(s.files) > 0 {
+		return inventory.FromFiles(s.files, s.cmd.InOrStdin())
+	}
+	client, err := s.client()
+	if err != nil {
+		return nil, err
+	}
+	return inventory.FromCluster(s.cmd.Context(), client, s.namespace())
+}
+
+func (s *source) cluster() (*diagnose.Cluster, error) {
+	inv, err := s.inventory()
+	if err != nil {
+		return nil, err
+	}
+	return diagnose.New(inv, s.clusterFlags()...), nil
+}
+
+// clusterFlags repeats the flags that chose the cluster, so that a suggested command does not go to another one.
+// Credentials are left out.
+func (s *source) clusterFlags() []string {
+	var flags []string
+	for _, name := range []string{"kubeconfig", "context", "cluster", "server"} {
+		if flag := s.cmd.Flag(name); flag.Changed {
+			flags = append(flags, "--"+name+"="+diagnose.Quote(flag.Value.String()))
+		}
+	}
+	return flags
+}
+
+// answer writes a result in the format asked for, and then returns the command's outcome.
+func answer[T any](s *source, result T, text func(*render.Printer, T), outcome error) error {
+	if s.output == "json" {
+		return cmp.Or(render.JSON(s.cmd.OutOrStdout(), result), outcome)
+	}
+	text(render.NewPrinter(s.cmd.OutOrStdout()), result)
+	return outcome
+}

@@ -1,0 +1,206 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/storage/ephemeral"
+	volumehelper "k8s.io/component-helpers/storage/volume"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
+)
+
+// claimBlockers looks at those of a pod's claims that have no usable volume.
+func (c *Cluster) claimBlockers(pod *topology.Pod) []Finding {
+	var findings []Finding
+	for _, name := range pod.Claims {
+		claim := c.snapshot.Claim(types.NamespacedName{Namespace: pod.Namespace, Name: name})
+		switch {
+		case claim != nil && claim.Terminating && pod.Node == "":
+			findings = append(findings, stuck(ClaimMissing, claimRef(claim), "Claim "+name+" is being deleted, so no pod that uses it is scheduled.").
+				fix(Step{Text: "If its data matters, set its PV's reclaim policy to Retain now. Once the claim has gone, create it again and delete the pod."}))
+		case claim != nil:
+			findings = append(findings, c.unbound(claim, pod)...)
+		case c.needIn(inventory.Claim, pod.Namespace):
+			findings = append(findings, c.claimMissing(pod, name))
+		}
+	}
+	return findings
+}
+
+func (c *Cluster) claimMissing(pod *topology.Pod, name string) Finding {
+	about := ref{"pvc", pod.Namespace, name}
+	if slices.Contains(c.ephemeralClaims(pod), name) {
+		return c.underWay(ClaimMissing, about, pod.Created, "Kubernetes has not yet made the pod's ephemeral claim "+name+".").fix(c.describe(podRef(pod)))
+	}
+	f := stuck(ClaimMissing, about, "Claim "+name+" does not exist in namespace "+pod.Namespace+".").fix(Step{Text: "Create the claim, or correct the pod's claimName."})
+	if c.workloadOf(pod).kind == kindStatefulSet {
+		f = f.fix(c.deletePod(pod, "If it comes from a volumeClaimTemplate, delete the pod: the StatefulSet then makes both, with an empty disk."))
+	}
+	return f
+}
+
+func (c *Cluster) ephemeralClaims(pod *topology.Pod) []string {
+	var names []string
+	raw := c.pods[pod.Key()]
+	for i := range raw.Spec.Volumes {
+		if volume := &raw.Spec.Volumes[i]; volume.Ephemeral != nil {
+			names = append(names, ephemeral.VolumeClaimName(raw, volume))
+		}
+	}
+	return names
+}
+
+// unbound says why a claim has no volume, and returns nothing if it has one, or only waits for a pod to be given a
+// node. The pod is one that uses it, or nil.
+func (c *Cluster) unbound(claim *topology.Claim, pod *topology.Pod) []Finding {
+	if claim.Volume != "" {
+		return c.preBound(claim)
+	}
+	if claim.Class != "" && !c.need(inventory.Class) {
+		return nil
+	}
+	class := c.snapshot.Class(claim.Class)
+	switch {
+	case class != nil && !class.Immediate && claim.SelectedNode == "" && pod != nil && pod.Node != "":
+		return []Finding{stuck(NodeNameSkipsBinder, podRef(pod), fmt.Sprintf("The pod sets nodeName, which passes the scheduler by, and claim %s waits for the scheduler: class %s binds WaitForFirstConsumer.", claim.Name, class.Name)).
+			fix(c.dropNodeName(pod)...).
+			fix(Step{"Tell the claim its node yourself.", c.on("annotate", claimRef(claim), "%s", volumehelper.AnnSelectedNode+"="+pod.Node)})}
+	case class == nil || class.Driver == volumehelper.NotSupportedProvisioner || c.claims[claim.Key()].Spec.Selector != nil:
+		return c.static(claim, class)
+	case claim.SelectedNode != "" && c.need(inventory.Node) && c.snapshot.Node(claim.SelectedNode) == nil:
+		return []Finding{stuck(SelectedNodeGone, claimRef(claim), fmt.Sprintf("Claim %s waits for a disk near node %s, which no longer exists.", claim.Name, claim.SelectedNode)).
+			fix(Step{"Let the scheduler choose again.", c.on("annotate", claimRef(claim), "%s", volumehelper.AnnSelectedNode+"-")})}
+	}
+	if f, held := c.held(claim, class); held {
+		return []Finding{f}
+	}
+	if !class.Immediate && claim.SelectedNode == "" {
+		return nil
+	}
+	return []Finding{c.provisioning(claim, class, pod)}
+}
+
+func (c *Cluster) preBound(claim *topology.Claim) []Finding {
+	if !c.need(inventory.Volume) {
+		return nil
+	}
+	volume, raw := c.volumes[claim.Volume], c.claims[claim.Key()]
+	cannot := func(why string) Finding {
+		return stuck(ClaimCannotBind, claimRef(claim), fmt.Sprintf("Claim %s asks for PV %s, which %s.", claim.Name, claim.Volume, why))
+	}
+	switch {
+	case volume == nil && raw.Status.Phase == v1.ClaimBound && !c.inventory.Live:
+		c.neededVolumes[claim.Volume] = true // Kubernetes would have marked the claim Lost, so the dump was cut down.
+		return nil
+	case volume == nil:
+		return []Finding{cannot("does not exist").fix(Step{Text: "If the disk still exists, create the PV again. Otherwise delete the claim and make a new one."})}
+	case raw.Status.Phase == v1.ClaimBound || raw.Status.Phase == "":
+		return nil
+	}
+	switch owner := volume.Spec.ClaimRef; {
+	case owner != nil && (owner.Namespace != claim.Namespace || owner.Name != claim.Name):
+		return []Finding{cannot("belongs to claim " + owner.Namespace + "/" + owner.Name).fix(Step{Text: "Use another volume, or clear this one's claimRef if that claim is gone for good."})}
+	case owner != nil && owner.UID != "" && owner.UID != claim.UID:
+		return []Finding{cannot("still belongs to an earlier claim of that name").fix(Step{
+			"If its data is meant for this claim, hand it over.",
+			c.patch(ref{kind: "pv", name: volume.Name}, "spec.claimRef", map[string]any{"uid": nil, "resourceVersion": nil}),
+		})}
+	case owner == nil && mismatch(raw, volume) != "":
+		return []Finding{cannot(mismatch(raw, volume)).fix(Step{Text: "Create the claim again, to match the PV."})}
+	}
+	return []Finding{c.underWay(ClaimPending, claimRef(claim), claim.Created, "Claim "+claim.Name+" is being bound to PV "+volume.Name+".").fix(c.describe(claimRef(claim)))}
+}
+
+// mismatch completes the sentence "The volume ..." with why a claim cannot have it, or returns "".
+func mismatch(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume) string {
+	switch class := volumehelper.GetPersistentVolumeClass(volume); {
+	case class != volumehelper.GetPersistentVolumeClaimClass(claim):
+		return fmt.Sprintf("has another class, %q", class)
+	case volume.Spec.Capacity.Storage().Cmp(*claim.Spec.Resources.Requests.Storage()) < 0:
+		return "holds only " + volume.Spec.Capacity.Storage().String()
+	case !volumehelper.CheckAccessModes(claim, volume):
+		return "lacks its access modes"
+	case volumehelper.CheckVolumeModeMismatches(&claim.Spec, &volume.Spec):
+		return "has another volumeMode"
+	}
+	return ""
+}
+
+// static looks at a claim for which nothing will make a disk. The class is nil if it names none that exists.
+func (c *Cluster) static(claim *topology.Claim, class *topology.Class) []Finding {
+	for _, volume := range c.volumes {
+		owner := volume.Spec.ClaimRef
+		if free := owner == nil || owner.UID == "" && owner.Namespace == claim.Namespace && owner.Name == claim.Name; free && mismatch(c.claims[claim.Key()], volume) == "" {
+			if class != nil && !class.Immediate {
+				return nil
+			}
+			return []Finding{c.underWay(ClaimPending, claimRef(claim), claim.Created, "Claim "+claim.Name+" waits to be bound to an existing PV.").fix(c.describe(claimRef(claim)))}
+		}
+	}
+	why, fix := "has a selector, so no disk is made for it", "Create a PV that matches it."
+	switch {
+	case claim.Class == "":
+		why, fix = "has no StorageClass", "Create a PV that matches it, or create the claim again with a class."
+	case class == nil:
+		why, fix = "names StorageClass "+claim.Class+", which does not exist", "Create that class, or create the claim again with one that exists."
+	case class.Driver == volumehelper.NotSupportedProvisioner:
+		why = "is of class " + class.Name + ", which makes no disks"
+	}
+	return []Finding{stuck(ClaimCannotBind, claimRef(claim), fmt.Sprintf("Claim %s %s, and no free PV matches it.", claim.Name, why)).fix(Step{Text: fix})}
+}
+
+// held asks the sidecar's own question: what does placement do with this claim?
+func (c *Cluster) held(claim *topology.Claim, class *topology.Class) (Finding, bool) {
+	classPolicy, err := c.policyOf(class)
+	if err != nil {
+		f := c.classInvalid(class, err)
+		f.Severity, f.Outlook = Down, Stuck
+		return f, true
+	}
+	asked := class.Immediate || claim.SelectedNode != ""
+	if classPolicy.Placement != policy.PlacementPin || !asked || c.sidecars.standalone(class.Driver) || !c.need(inventory.Node) {
+		return Finding{}, false
+	}
+	request := placement.Request{Claim: claim, Class: class, DefaultPlacement: policy.PlacementPin, SnapshotSources: map[types.NamespacedName]string{}}
+	for _, snapshot := range placement.Snapshots(c.snapshot, request) {
+		request.SnapshotSources[snapshot] = "" // Snapshots are not read, so none is taken to force a zone.
+	}
+	decision := placement.Decide(c.snapshot, request)
+	f := stuck(ClaimHeld, claimRef(claim), fmt.Sprintf("csi-zonekeeper holds claim %s: %s.", claim.Name, decision.Why))
+	switch decision.Verdict {
+	case placement.WaitForPod:
+		f.Severity, f.Outlook = Note, Waiting
+		return f, true
+	case placement.NoZone, placement.Reject:
+		return f.fix(Step{Text: "Change what that names. The claim then goes ahead by itself."}), true
+	default:
+		return Finding{}, false
+	}
+}
+
+func (c *Cluster) provisioning(claim *topology.Claim, class *topology.Class, pod *topology.Pod) Finding {
+	if source := claim.Source; source != nil && source.Kind == string(inventory.Claim) && c.sees(inventory.Claim, source.Namespace) && c.snapshot.Claim(source.NamespacedName) == nil {
+		return stuck(ClaimCannotBind, claimRef(claim), fmt.Sprintf("Claim %s is a clone of claim %s, which does not exist.", claim.Name, source.Name)).
+			fix(Step{Text: "Create the source, or create the claim again with another."})
+	}
+	since := claim.Created
+	if pod != nil && !class.Immediate && pod.Created.After(since) {
+		since = pod.Created
+	}
+	f := c.underWay(ClaimPending, claimRef(claim), since, fmt.Sprintf("Claim %s waits for %s to make its disk.", claim.Name, cmp.Or(class.Driver, "its provisioner"))).
+		with("The provisioner's errors show only in the claim's Events.")
+	if zone, pinned := placement.RecordedZone(claim); pinned {
+		f = f.with("It is pinned to " + inWords([]string{zone}) + ".")
+	}
+	if c.inventory.Has(inventory.Registration) && !slices.ContainsFunc(c.snapshot.Nodes(), func(n *topology.Node) bool { return c.snapshot.DriverOn(n.Name, class.Driver) != nil }) {
+		f = f.with("No node has a CSI driver of that name: see whether it is installed.")
+	}
+	return f.fix(c.describe(claimRef(claim)))
+}

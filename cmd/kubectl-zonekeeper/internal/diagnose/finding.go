@@ -1,0 +1,218 @@
+package diagnose
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// ID names a kind of finding. Scripts match on it, so it never changes, and docs/plugin.md has an entry for each.
+type ID string
+
+// Findings about nodes and attachments.
+const (
+	NodeNotFenced        ID = "node-not-fenced"
+	NodeDeleted          ID = "node-deleted"
+	VirtualNodeDown      ID = "virtual-node-down"
+	FailoverUnderWay     ID = "failover-under-way"
+	FenceIncomplete      ID = "fence-incomplete"
+	FenceLeftOn          ID = "fence-left-on"
+	PodToleratesFence    ID = "pod-tolerates-fence"
+	PodFinalizer         ID = "pod-finalizer"
+	AttachmentOnDeadNode ID = "attachment-on-dead-node"
+	DiskInUse            ID = "disk-in-use"
+	DiskNotUnmounted     ID = "disk-not-unmounted"
+	AttachFailing        ID = "attach-failing"
+	DetachFailing        ID = "detach-failing"
+	AttachPending        ID = "attach-pending"
+	DetachPending        ID = "detach-pending"
+	DriverNotOnNode      ID = "driver-not-on-node"
+)
+
+// Findings about where a pod can run.
+const (
+	ZoneNoNode          ID = "zone-no-node"
+	NoEligibleNode      ID = "no-eligible-node"
+	DisksInTwoZones     ID = "disks-in-two-zones"
+	SelectorConflict    ID = "selector-conflict"
+	SelectorAgainstDisk ID = "selector-against-disk"
+	PodInWrongZone      ID = "pod-in-wrong-zone"
+	PVNoAffinity        ID = "pv-no-affinity"
+	PVAffinityOutdated  ID = "pv-affinity-outdated"
+	PVAffinityUnmatched ID = "pv-affinity-unmatched"
+	NotScheduled        ID = "not-scheduled"
+)
+
+// Findings about claims, and about pods whose disks are in order.
+const (
+	ClaimMissing        ID = "claim-missing"
+	ClaimCannotBind     ID = "claim-cannot-bind"
+	ClaimHeld           ID = "claim-held"
+	ClaimPending        ID = "claim-pending"
+	SelectedNodeGone    ID = "selected-node-gone"
+	NodeNameSkipsBinder ID = "node-name-unbound-claim"
+	PodNotCreated       ID = "pod-not-created"
+	PodTerminating      ID = "pod-terminating"
+	PodNotReady         ID = "pod-not-ready"
+)
+
+// Findings about the next failure.
+const (
+	NoSpareNode          ID = "no-spare-node"
+	ToleratesFence       ID = "tolerates-fence"
+	HasFinalizer         ID = "has-finalizer"
+	UnknownTolerationKey ID = "unknown-toleration-key"
+	SharedDisk           ID = "shared-disk"
+	DisksInOneZone       ID = "disks-in-one-zone"
+	ImmediateClass       ID = "immediate-class"
+	ClassInvalid         ID = "class-invalid"
+	ClassInAudit         ID = "class-in-audit"
+	NoZonekeeper         ID = "no-zonekeeper"
+)
+
+// Severity says how much a finding matters.
+type Severity string
+
+// The severities, worst first.
+const (
+	// Down is an outage now.
+	Down Severity = "down"
+	// Risk is an outage at the next failure, rollout or new claim.
+	Risk Severity = "risk"
+	// Note is advice, or work that is under way and not yet late.
+	Note Severity = "note"
+)
+
+// AtLeast reports whether s is as bad as other, or worse.
+func (s Severity) AtLeast(other Severity) bool { return s.rank() <= other.rank() }
+
+func (s Severity) rank() int { return slices.Index([]Severity{Down, Risk, Note}, s) }
+
+// Outlook says whether waiting helps.
+type Outlook string
+
+// The outlooks, worst first.
+const (
+	Stuck   Outlook = "stuck"
+	Unknown Outlook = "unknown"
+	Waiting Outlook = "waiting"
+	Healthy Outlook = "healthy"
+)
+
+func (o Outlook) worse(other Outlook) Outlook {
+	order := []Outlook{Healthy, Waiting, Unknown, Stuck}
+	return order[max(0, slices.Index(order, o), slices.Index(order, other))]
+}
+
+// Finding is one cause.
+type Finding struct {
+	ID       ID       `json:"id"`
+	Severity Severity `json:"severity"`
+	// Subject is what the cause lies in, as kind/name.
+	Subject   string `json:"subject"`
+	Namespace string `json:"namespace,omitempty"`
+	// Outlook is empty for a finding that holds nothing up yet.
+	Outlook Outlook `json:"outlook,omitempty"`
+	// WaitSeconds is about how long Kubernetes will take by itself, where a timer decides that.
+	WaitSeconds int      `json:"waitSeconds,omitempty"`
+	Summary     string   `json:"summary"`
+	Details     []string `json:"details,omitempty"`
+	// Pods are the pods that it affects, as namespace/name.
+	Pods []string `json:"pods,omitempty"`
+	// Fixes are alternatives, the best first.
+	Fixes []Fix `json:"fixes,omitempty"`
+}
+
+// Fix is steps to take in order.
+type Fix []Step
+
+// Step is one thing to do, with the shell command that does it, if one can.
+type Step struct {
+	Text    string `json:"text"`
+	Command string `json:"command,omitempty"`
+}
+
+func stuck(id ID, about ref, summary string) Finding {
+	f := about.finding(id, Down, summary)
+	f.Outlook = Stuck
+	return f
+}
+
+// patience is how long work that needs nobody may take before it counts as an outage.
+const patience = 2 * time.Minute
+
+// underWay is a finding for work that normally ends by itself. Once it is late, nobody can say that it will.
+func (c *Cluster) underWay(id ID, about ref, since time.Time, summary string) Finding {
+	f := about.finding(id, Note, summary)
+	f.Outlook = Waiting
+	if c.late(since) {
+		f.Severity, f.Outlook = Down, Unknown
+		f.Summary += " That is late: it began " + c.age(since) + " ago."
+	}
+	return f
+}
+
+func (c *Cluster) late(since time.Time) bool {
+	return !since.IsZero() && c.inventory.Now.Sub(since) > patience
+}
+
+func (f Finding) with(details ...string) Finding {
+	f.Details = slices.Concat(f.Details, slices.DeleteFunc(slices.Clone(details), func(d string) bool { return d == "" }))
+	return f
+}
+
+func (f Finding) fix(steps ...Step) Finding {
+	if len(steps) > 0 {
+		f.Fixes = append(slices.Clip(f.Fixes), steps)
+	}
+	return f
+}
+
+func (f Finding) endsIn(wait time.Duration) Finding {
+	f.Outlook, f.WaitSeconds = Waiting, int(max(wait, time.Second).Round(time.Second).Seconds())
+	return f
+}
+
+// merge joins the findings that have one cause, and puts the worst first.
+func merge(findings []Finding) []Finding {
+	type cause struct {
+		id                          ID
+		namespace, subject, summary string
+	}
+	merged := []Finding{}
+	positions := map[cause]int{}
+	for _, f := range findings {
+		key := cause{f.ID, f.Namespace, f.Subject, f.Summary}
+		i, seen := positions[key]
+		if !seen {
+			positions[key] = len(merged)
+			f.Details, f.Pods = slices.Clone(f.Details), slices.Clone(f.Pods)
+			merged = append(merged, f)
+			continue
+		}
+		into := &merged[i]
+		into.Details, into.Pods = append(into.Details, f.Details...), append(into.Pods, f.Pods...)
+		into.WaitSeconds = max(into.WaitSeconds, f.WaitSeconds)
+		if f.Outlook != "" {
+			into.Outlook = into.Outlook.worse(f.Outlook)
+		}
+		if !into.Severity.AtLeast(f.Severity) {
+			into.Severity = f.Severity
+		}
+	}
+	for i := range merged {
+		merged[i].Details, merged[i].Pods = distinct(merged[i].Details), distinct(merged[i].Pods)
+	}
+	slices.SortStableFunc(merged, func(a, b Finding) int { return cmp.Compare(a.Severity.rank(), b.Severity.rank()) })
+	return merged
+}
+
+// distinct drops repeats in place, and keeps the order.
+func distinct(values []string) []string {
+	seen := make(map[string]bool, len(values))
+	return slices.DeleteFunc(values, func(v string) bool {
+		repeated := seen[v]
+		seen[v] = true
+		return repeated
+	})
+}

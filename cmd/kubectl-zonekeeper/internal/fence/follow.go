@@ -1,0 +1,177 @@
+package fence
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
+)
+
+const (
+	pollInterval = 250 * time.Millisecond
+	// How long the sidecar may make no progress before Kubernetes takes over: where one is known to run, and where
+	// one may run unseen.
+	sidecarPatience = 10 * time.Second
+	unseenPatience  = 3 * time.Second
+)
+
+// awaitSidecar returns when the sidecar has deleted the pods that it moves, or has stopped deleting any.
+func (f *Fence) awaitSidecar(ctx context.Context, snapshot *topology.Snapshot, sidecarSeen bool) {
+	moving := map[types.UID]bool{}
+	for _, pod := range evacuation.Decide(snapshot, nil, trim(f.node), snapshot.PodsOn(f.node.Name)).Pods {
+		if pod.Verdict != evacuation.Stays && !pod.Pod.Tolerates(evacuation.Taint(v1.TaintEffectNoSchedule)) {
+			moving[pod.Pod.UID] = true
+		}
+	}
+	patience := unseenPatience
+	if sidecarSeen {
+		patience = sidecarPatience
+	}
+	left := len(moving)
+	for deadline := time.Now().Add(patience); left > 0; {
+		if time.Now().After(deadline) {
+			f.say("No csi-zonekeeper is moving the %d pods that are left. Kubernetes will, more slowly.", left)
+			return
+		}
+		if pause(ctx, pollInterval) != nil {
+			return
+		}
+		onNode := fields.OneTermEqualSelector("spec.nodeName", f.node.Name).String()
+		pods, err := f.client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: onNode})
+		if err != nil {
+			continue // The deadline ends the wait.
+		}
+		still := slices.DeleteFunc(pods.Items, func(pod v1.Pod) bool { return !moving[pod.UID] || topology.NewPod(&pod).Forced })
+		if len(still) < left {
+			left, deadline = len(still), time.Now().Add(sidecarPatience)
+		}
+	}
+}
+
+// journey is one pod's way to another node.
+type journey struct {
+	old   *v1.Pod
+	stage string
+	done  bool
+	// next is the replacement, once there is one.
+	next *v1.Pod
+}
+
+// Follow reports on each pod until its replacement runs or ctx ends. It returns, for those that did not get there, the
+// name of the replacement or else of the pod. The cluster's pods from before the fence tell replacements from siblings.
+func (f *Fence) Follow(ctx context.Context, pods []*v1.Pod, before *topology.Snapshot) []types.NamespacedName {
+	began := time.Now()
+	journeys := map[string][]*journey{}
+	var all []*journey
+	for _, pod := range pods {
+		j := &journey{old: pod}
+		journeys[pod.Namespace], all = append(journeys[pod.Namespace], j), append(all, j)
+	}
+	underWay := func(j *journey) bool { return !j.done }
+	for {
+		for namespace, group := range journeys {
+			if slices.ContainsFunc(group, underWay) {
+				f.advance(ctx, namespace, group, before, began)
+			}
+		}
+		if !slices.ContainsFunc(all, underWay) || pause(ctx, 4*pollInterval) != nil {
+			break
+		}
+	}
+	var late []types.NamespacedName
+	for _, j := range all {
+		if pod := cmp.Or(j.next, j.old); !j.done {
+			late = append(late, types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name})
+		}
+	}
+	return late
+}
+
+func (f *Fence) advance(ctx context.Context, namespace string, journeys []*journey, before *topology.Snapshot, began time.Time) {
+	list, err := f.client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		if ctx.Err() == nil {
+			f.say("Cannot list the pods of %s, and trying again: %v", namespace, err)
+		}
+		return
+	}
+	taken := map[types.UID]bool{}
+	for _, j := range journeys {
+		if j.done {
+			taken[j.next.UID] = true
+		}
+	}
+	for _, j := range journeys {
+		if j.done {
+			continue
+		}
+		if j.next = f.replacement(j.old, list.Items, taken, before); j.next != nil {
+			taken[j.next.UID] = true
+		}
+		var stage string
+		if stage, j.done = j.look(list.Items); stage != j.stage {
+			j.stage = stage
+			f.say("%5.0fs  %s/%s  %s", time.Since(began).Seconds(), namespace, j.old.Name, stage)
+		}
+	}
+}
+
+// replacement finds the pod that has taken another's place: by name or, where names are made up, by controller.
+func (f *Fence) replacement(old *v1.Pod, pods []v1.Pod, taken map[types.UID]bool, before *topology.Snapshot) *v1.Pod {
+	owner := metav1.GetControllerOfNoCopy(old)
+	for i := range pods {
+		pod := &pods[i]
+		if pod.UID == old.UID || taken[pod.UID] || pod.DeletionTimestamp != nil || pod.Spec.NodeName == f.node.Name || pod.Status.Phase == v1.PodFailed {
+			continue
+		}
+		if pod.Name == old.Name {
+			return pod
+		}
+		if owner == nil || owner.Kind == "StatefulSet" || old.GenerateName == "" || !related(old, pod) {
+			continue
+		}
+		// A pod that was Terminating may have had its replacement before the fence.
+		if known := before.Pod(types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}); known == nil || old.DeletionTimestamp != nil {
+			return pod
+		}
+	}
+	return nil
+}
+
+// related reports whether two pods have one controller or, as in a rollout, one kind of controller and one claim.
+func related(a, b *v1.Pod) bool {
+	ownerA, ownerB := metav1.GetControllerOfNoCopy(a), metav1.GetControllerOfNoCopy(b)
+	if ownerB == nil || ownerA.Kind != ownerB.Kind {
+		return false
+	}
+	claims := topology.NewPod(a).Claims
+	return ownerA.UID == ownerB.UID || slices.ContainsFunc(topology.NewPod(b).Claims, func(name string) bool { return slices.Contains(claims, name) })
+}
+
+func (j *journey) look(pods []v1.Pod) (stage string, done bool) {
+	if j.next == nil {
+		if slices.ContainsFunc(pods, func(pod v1.Pod) bool { return pod.UID == j.old.UID }) {
+			return "waiting to be deleted", false
+		}
+		return "deleted, waiting for a replacement", false
+	}
+	as := ""
+	if j.next.Name != j.old.Name {
+		as = " as " + j.next.Name
+	}
+	switch phase := j.next.Status.Phase; {
+	case phase == v1.PodRunning || phase == v1.PodSucceeded:
+		return "RUNNING on " + j.next.Spec.NodeName + as, true
+	case j.next.Spec.NodeName == "":
+		return "waiting for a node" + as, false
+	}
+	return "waiting for its disks and containers on " + j.next.Spec.NodeName + as, false
+}

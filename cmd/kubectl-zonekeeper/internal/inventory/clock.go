@@ -1,0 +1,59 @@
+package inventory
+
+import (
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+)
+
+// latestMoment stands in for the time at which a dump was taken, so that it reads the same next week.
+func latestMoment(objects []Object) time.Time {
+	var latest time.Time
+	for _, object := range objects {
+		for _, moment := range moments(object) {
+			if moment.After(latest) {
+				latest = moment
+			}
+		}
+	}
+	return latest
+}
+
+func moments(object Object) []time.Time {
+	all := []time.Time{object.GetCreationTimestamp().Time}
+	if deadline := object.GetDeletionTimestamp(); deadline != nil {
+		var grace time.Duration
+		if seconds := object.GetDeletionGracePeriodSeconds(); seconds != nil {
+			grace = time.Duration(*seconds) * time.Second
+		}
+		all = append(all, deadline.Add(-grace))
+	}
+	switch o := object.(type) {
+	case *v1.Node:
+		for _, condition := range o.Status.Conditions {
+			all = append(all, condition.LastHeartbeatTime.Time, condition.LastTransitionTime.Time)
+		}
+		for _, taint := range o.Spec.Taints {
+			if taint.TimeAdded != nil {
+				all = append(all, taint.TimeAdded.Time)
+			}
+		}
+	case *v1.Pod:
+		for _, condition := range o.Status.Conditions {
+			all = append(all, condition.LastTransitionTime.Time)
+		}
+	case *storagev1.VolumeAttachment:
+		for _, failure := range []*storagev1.VolumeError{o.Status.AttachError, o.Status.DetachError} {
+			if failure != nil {
+				all = append(all, failure.Time.Time)
+			}
+		}
+	case *coordinationv1.Lease:
+		if o.Spec.RenewTime != nil {
+			all = append(all, o.Spec.RenewTime.Time)
+		}
+	}
+	return all
+}

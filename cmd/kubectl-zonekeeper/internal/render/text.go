@@ -1,0 +1,256 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/diagnose"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
+)
+
+// most is how many things of one kind are listed. JSON has them all.
+const most = 12
+
+// Explanation writes the answer of explain.
+func (p *Printer) Explanation(e diagnose.Explanation) {
+	c, word, rest := headline(e)
+	p.tagged("", c, word, rest)
+	p.some("  ", e.Status)
+	p.findings(e.Findings, true)
+	if len(e.Risks) > 0 {
+		p.Line("")
+		p.Line("At the next failure:")
+		p.findings(e.Risks, false)
+	}
+	p.gaps(e.NotChecked)
+}
+
+func headline(e diagnose.Explanation) (c colour, word, rest string) {
+	what := e.Subject + " in namespace " + e.Namespace
+	switch {
+	case e.Outlook == diagnose.Stuck:
+		return red, "STUCK", " until you act: " + what
+	case e.Outlook == diagnose.Waiting && e.WaitSeconds > 0:
+		return yellow, "WAITING", ", about " + roughly(e.WaitSeconds) + " more: " + what
+	case e.Outlook == diagnose.Waiting:
+		return yellow, "WAITING", ", and should end by itself: " + what
+	case e.Outlook == diagnose.Unknown && len(e.Findings) > 0:
+		return red, "DOWN", ", and I cannot tell whether waiting helps: " + what
+	case e.Outlook == diagnose.Unknown:
+		return yellow, "CANNOT TELL", " from this input: " + what
+	}
+	return green, "HEALTHY", ": " + what
+}
+
+func roughly(seconds int) string {
+	wait := time.Duration(seconds) * time.Second
+	if wait < time.Minute {
+		return duration.HumanDuration(wait)
+	}
+	return fmt.Sprintf("%dm", wait.Round(time.Minute)/time.Minute)
+}
+
+func (p *Printer) some(indent string, lines []string) {
+	for _, line := range lines[:min(len(lines), most)] {
+		p.Line("%s%s", indent, line)
+	}
+	if len(lines) > most {
+		p.Line("%s(and %d more; -o json has all)", indent, len(lines)-most)
+	}
+}
+
+// findings writes each finding with its first fix or, in full, with all of them.
+func (p *Printer) findings(findings []diagnose.Finding, full bool) {
+	shown := map[diagnose.ID]int{}
+	for _, f := range findings {
+		if shown[f.ID]++; shown[f.ID] <= most {
+			p.finding(f, full)
+		}
+	}
+	for _, f := range findings {
+		if hidden := shown[f.ID] - most; hidden > 0 {
+			p.Line("")
+			p.Line("(and %d more of %s; -o json has all)", hidden, f.ID)
+			delete(shown, f.ID)
+		}
+	}
+}
+
+func (p *Printer) finding(f diagnose.Finding, full bool) {
+	const indent = "      "
+	subject := f.Subject
+	if f.Namespace != "" {
+		subject += " -n " + f.Namespace
+	}
+	c, word := map[diagnose.Severity]colour{diagnose.Down: red, diagnose.Risk: yellow, diagnose.Note: cyan}[f.Severity], strings.ToUpper(string(f.Severity))
+	if full && f.Outlook == diagnose.Waiting {
+		c, word = yellow, "WAIT"
+	}
+	p.Line("")
+	p.tagged("", c, word, fmt.Sprintf("  %s  %s", f.ID, subject))
+	p.Line("%s%s", indent, f.Summary)
+	p.some(indent+"  ", f.Details)
+	if !full && f.WaitSeconds > 0 {
+		p.Line("%sIt ends by itself in about %s.", indent, roughly(f.WaitSeconds))
+	}
+	if own := []string{f.Namespace + "/" + strings.TrimPrefix(f.Subject, "pod/")}; f.Severity == diagnose.Down && !slices.Equal(f.Pods, own) && len(f.Pods) > 0 && (!full || len(f.Pods) > 1) {
+		p.Line("%sPods: %s%s", indent, strings.Join(f.Pods[:min(len(f.Pods), most)], ", "), more(len(f.Pods)))
+	}
+	for i, fix := range f.Fixes {
+		label := "Fix:"
+		switch {
+		case i > 0 && !full:
+			return
+		case i > 0:
+			label = "Or:"
+		case f.Outlook == diagnose.Waiting && f.WaitSeconds > 0:
+			label = "Faster:"
+		case f.Outlook == diagnose.Waiting || f.Outlook == diagnose.Unknown:
+			label = "Next:"
+		}
+		p.fix(fmt.Sprintf("%s%-4s ", indent, label), fix)
+	}
+}
+
+func more(n int) string {
+	if n <= most {
+		return ""
+	}
+	return fmt.Sprintf(" and %d more", n-most)
+}
+
+// fix puts each command on a line of its own, to be copied whole.
+func (p *Printer) fix(label string, fix diagnose.Fix) {
+	blank := strings.Repeat(" ", len(label))
+	for i, step := range fix {
+		number := ""
+		if len(fix) > 1 {
+			number = fmt.Sprintf("%d. ", i+1)
+		}
+		p.Line("%s%s%s", label, number, step.Text)
+		if step.Command != "" {
+			p.Line("%s%*s  %s", blank, len(number), "", step.Command)
+		}
+		label = blank
+	}
+}
+
+func (p *Printer) gaps(gaps []diagnose.Gap) {
+	if len(gaps) == 0 {
+		return
+	}
+	p.Line("")
+	p.Line("Not checked:")
+	for _, gap := range gaps {
+		needed := ""
+		if gap.Needed {
+			needed = ". The answer depends on this"
+		}
+		p.Line("  %s: %s%s.", gap.What, gap.Why, needed)
+	}
+}
+
+// Audit writes the answer of check.
+func (p *Printer) Audit(audit diagnose.Audit) {
+	rows := [][]string{{"ZONE", "NODES", "READY", "DISKS", "WORKLOADS"}}
+	for _, line := range audit.Zones {
+		zone := "(none)"
+		if line.Zone != nil {
+			zone = cmp.Or(*line.Zone, `""`)
+		}
+		rows = append(rows, []string{zone, fmt.Sprint(line.Nodes), fmt.Sprint(line.ReadyNodes), fmt.Sprint(line.Disks), fmt.Sprint(line.Workloads)})
+	}
+	for _, row := range aligned(rows) {
+		p.Line("%s", strings.Join(row, "  "))
+	}
+	p.findings(audit.Findings, false)
+	p.gaps(audit.NotChecked)
+
+	counts := map[diagnose.Severity]int{}
+	for _, f := range audit.Findings {
+		counts[f.Severity]++
+	}
+	scope := "all namespaces"
+	if audit.Namespace != "" {
+		scope = "namespace " + audit.Namespace + " (-A checks all)"
+	}
+	tally := fmt.Sprintf(": %d down, %d at risk, %d to note in %s.", counts[diagnose.Down], counts[diagnose.Risk], counts[diagnose.Note], scope)
+	p.Line("")
+	switch {
+	case counts[diagnose.Down] > 0:
+		p.tagged("", red, "FINDINGS", tally)
+	case counts[diagnose.Risk] > 0:
+		p.tagged("", yellow, "FINDINGS", tally)
+	case diagnose.Blind(audit.NotChecked):
+		p.tagged("", yellow, "CANNOT TELL", ": too much is missing from the input to call "+scope+" healthy.")
+	default:
+		p.tagged("", green, "HEALTHY", ": nothing is wrong in "+scope+".")
+	}
+}
+
+// aligned pads the cells of each column to one width.
+func aligned(rows [][]string) [][]string {
+	widths := map[int]int{}
+	for _, row := range rows {
+		for i := range row {
+			row[i] = Safe(row[i])
+			widths[i] = max(widths[i], len(row[i]))
+		}
+	}
+	for _, row := range rows {
+		for i := range row {
+			row[i] = fmt.Sprintf("%-*s", widths[i], row[i])
+		}
+	}
+	return rows
+}
+
+// Plan writes the answer of plan.
+func (p *Printer) Plan(plan diagnose.Plan) {
+	evicts := 0
+	for _, node := range plan.Nodes {
+		p.Line("%s", node.Summary)
+		p.podPlans(node.Pods)
+		p.Line("")
+		evicts += node.Evicts
+	}
+	if recovering, all := plan.Recovering(); all > 0 {
+		p.Line("%d of %d pods with disks recover.", recovering, all)
+	}
+	for _, warning := range plan.Warnings {
+		p.Line("%s", warning)
+	}
+	p.Line("The taint also evicts pods without disks (%d here), and ignores PodDisruptionBudgets.", evicts)
+	for _, node := range plan.Nodes {
+		for _, step := range node.Next {
+			p.Line("%-17s %s", step.Text, step.Command)
+		}
+	}
+	p.gaps(plan.NotChecked)
+}
+
+func (p *Printer) podPlans(pods []diagnose.PodPlan) {
+	if len(pods) == 0 {
+		p.Line("  No pod with a disk is there.")
+	}
+	rows := make([][]string, len(pods))
+	for i, pod := range pods {
+		rows[i] = []string{pod.Namespace + "/" + pod.Name}
+	}
+	for i, row := range aligned(rows) {
+		pod, c := pods[i], red
+		if pod.Recovers {
+			c = green
+		}
+		reasons := pod.Reasons
+		if pod.To != "" && pod.Verdict == evacuation.Moves {
+			reasons = append([]string{"to " + pod.To}, reasons...)
+		}
+		p.tagged("  "+row[0]+"  ", c, fmt.Sprintf("%-7s", strings.ToUpper(string(pod.Verdict))), "  "+strings.Join(reasons, "; "))
+	}
+}
