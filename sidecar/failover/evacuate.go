@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -24,6 +25,10 @@ const (
 	callsAtOnce = 32
 	// confirmedFor is how long after the live reads a write may still start.
 	confirmedFor = time.Second
+	// attachTimeout is how long Kubernetes waits for an attachment that it has made, even if that has been deleted.
+	attachTimeout = 2 * time.Minute
+	// statusLag is how long a node's status may list a disk that Kubernetes is attaching anew.
+	statusLag = 2 * time.Second
 )
 
 // progress is how far a fenced node's evacuation has come.
@@ -31,10 +36,14 @@ type progress struct {
 	// began is when there was first something to move, and zero while there is nothing.
 	began   time.Time
 	started bool
+	// again means that the node has been emptied before.
+	again bool
 	// active is when there last was something to move.
 	active time.Time
 	// deleted holds what we have deleted, which the cache may not show yet.
 	deleted sets.Set[types.UID]
+	// seen is when each attachment was first seen.
+	seen map[types.UID]time.Time
 	// retryAt is when to wake the attacher for each failing detach.
 	retryAt map[types.UID]time.Time
 	// claims are those of the pods that have left, until a replacement has a node.
@@ -59,7 +68,10 @@ func (p *pass) evacuate(ctx context.Context) error {
 		return nil
 	}
 	if p.progress.began.IsZero() {
-		p.progress = progress{began: p.now, deleted: sets.New[types.UID](), retryAt: map[types.UID]time.Time{}, claims: p.progress.claims.Clone()}
+		p.progress = progress{
+			began: p.now, again: !p.progress.active.IsZero(), claims: p.progress.claims.Clone(),
+			deleted: sets.New[types.UID](), seen: map[types.UID]time.Time{}, retryAt: map[types.UID]time.Time{},
+		}
 	}
 	p.progress.active = p.now
 	p.followClaims()
@@ -110,12 +122,31 @@ func (p *pass) attachmentSteps() []step {
 		switch {
 		case !planned.Goes:
 		case !attachment.Deleting() && !p.progress.deleted.Has(attachment.UID):
-			steps = append(steps, p.deleteAttachment(attachment))
+			if p.settled(attachment) {
+				steps = append(steps, p.deleteAttachment(attachment))
+			}
 		case attachment.Deleting() && attachment.DetachError != nil && p.reached(p.retryAt(attachment)):
 			steps = append(steps, p.retryDetach(attachment))
 		}
 	}
 	return steps
+}
+
+// awaited reports whether Kubernetes may still be waiting for an attachment. Deleting it then would stall every
+// operation on its disk until attachTimeout, so it is left until the node's status shows that the wait is over.
+// Kubernetes makes such an attachment anew if it misses one of ours before the old pod has gone.
+func (p *pass) awaited(attachment *topology.Attachment) bool {
+	return p.now.Sub(attachment.Created) < attachTimeout
+}
+
+// settled is what the cache can tell of that. borneOut does the rest.
+func (p *pass) settled(attachment *topology.Attachment) bool {
+	seen, known := p.progress.seen[attachment.UID]
+	if !known {
+		seen, p.progress.seen[attachment.UID] = p.now, p.now
+	}
+	original := !p.progress.again && seen.Equal(p.progress.began)
+	return !p.awaited(attachment) || attachment.Attached && (original || p.reached(seen.Add(statusLag)))
 }
 
 func (p *pass) podSteps() []step {
@@ -175,17 +206,22 @@ func (p *pass) retryDetach(attachment *topology.Attachment) step {
 	}
 }
 
-// borneOut drops the detaches that some pod stands against which the cache has not shown yet.
+// borneOut drops the detaches that the live reads stand against: a pod that the cache lacks, or an unfinished attach.
 func (p *pass) borneOut(steps []step, live witness) []step {
 	goes := sets.New[types.UID]()
 	p.Cluster.View(func(s *topology.Snapshot) {
 		for _, planned := range evacuation.Decide(s, p.Drivers, p.plan.Node, live.pods).Attachments {
-			if planned.Goes {
-				goes.Insert(planned.Attachment.UID)
+			if a := planned.Attachment; planned.Goes && (!p.awaited(a) || live.node == nil || listed(live.node, s.DiskOf(a))) {
+				goes.Insert(a.UID)
 			}
 		}
 	})
 	return slices.DeleteFunc(steps, func(s step) bool { return s.detaches != nil && !goes.Has(s.detaches.UID) })
+}
+
+func listed(node *v1.Node, disk topology.Disk) bool {
+	name := v1.UniqueVolumeName("kubernetes.io/csi/" + disk.Driver + "^" + disk.Handle)
+	return slices.ContainsFunc(node.Status.VolumesAttached, func(v v1.AttachedVolume) bool { return v.Name == name })
 }
 
 // take carries steps out, for as long as the live reads are fresh and the node is as it was.

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clienttesting "k8s.io/client-go/testing"
 
@@ -113,6 +115,39 @@ func TestEvacuation(t *testing.T) {
 		r.expect(time.Minute)
 		r.expectEvents(1, observe.FailoverBlocked, "but is Ready")
 		r.expectMetric(true, `tainted_ready_node{node="dead"} 1`)
+	})
+}
+
+func TestAttachesUnderWay(t *testing.T) {
+	young := func(attached bool) *storagev1.VolumeAttachment {
+		return attachment("db", dead, func(a *storagev1.VolumeAttachment) {
+			a.UID, a.CreationTimestamp, a.Status.Attached = "young", metav1.Now(), attached
+		})
+	}
+	listing := func() *v1.Node {
+		n := node(dead, v1.ConditionUnknown, evacuation.Taint(noSchedule))
+		n.Status.VolumesAttached = []v1.AttachedVolume{{Name: "kubernetes.io/csi/" + driver + "^db"}}
+		return n
+	}
+	scenario(t, "one that Kubernetes has seen through goes at once", func(r *rig) {
+		r.start()
+		r.put(young(true), listing())
+		r.expect(0, detach, forceDelete)
+	})
+	scenario(t, "one that it waits for is left until it gives up", func(r *rig) {
+		r.start()
+		r.put(young(true))
+		r.fence(noSchedule)
+		r.expect(119*time.Second, forceDelete)
+		r.expect(3*time.Second, detach)
+	})
+	scenario(t, "one that it makes anew is not judged by the old status", func(r *rig) {
+		r.start()
+		r.put(listing())
+		r.remove(attachment("db", dead))
+		r.put(young(false), young(true))
+		r.expect(time.Second, detach, forceDelete)
+		r.expect(time.Second, detach)
 	})
 }
 
