@@ -1,0 +1,149 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simkubelet"
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/timeline"
+)
+
+// Kubernetes alone moves nothing for 5 minutes under NoSchedule, so whatever recovers under it is the sidecar's work.
+const (
+	noSchedule = corev1.TaintEffectNoSchedule
+	noExecute  = corev1.TaintEffectNoExecute
+)
+
+// failoverQuiet is longer than the sidecar's longest pause between tries.
+const failoverQuiet = 7 * time.Second
+
+// failoverWorld has one node, on which all workloads start and which will fail.
+type failoverWorld struct {
+	*testbed.World
+	t        *testing.T
+	class    *storagev1.StorageClass
+	dead     *testbed.Node
+	spare    *testbed.Node
+	timeline *timeline.Timeline
+}
+
+func newFailoverWorld(t *testing.T, options testbed.Options) *failoverWorld {
+	t.Helper()
+	options.Tuned = true
+	w := &failoverWorld{World: bed.World(t, options), t: t}
+	w.dead = w.AddNodes("a1")[0]
+	w.class = w.Class("disk", testbed.WaitForConsumer)
+	w.Create(w.class)
+	return w
+}
+
+// runDatabase runs the pods db-0 and so on, and adds a spare node.
+func (w *failoverWorld) runDatabase(replicas int32) {
+	w.t.Helper()
+	w.Create(w.StatefulSet("db", replicas, w.class))
+	w.settle(int(replicas))
+}
+
+// settle waits for the pods to run, and adds a spare node.
+func (w *failoverWorld) settle(pods int) {
+	w.t.Helper()
+	w.WaitAllRunning(pods)
+	w.spare = w.AddNodes("a-spare")[0]
+	w.timeline = timeline.Record(w.t.Context(), w.World, w.dead.Name)
+}
+
+func (w *failoverWorld) fail(effect corev1.TaintEffect) {
+	w.t.Helper()
+	w.dead.Kill()
+	w.dead.Fence(effect)
+}
+
+// waitMoved waits until there are that many pods, all running on the spare node, and checks that none was killed on the way.
+func (w *failoverWorld) waitMoved(pods int) {
+	w.t.Helper()
+	w.dead.WaitDetached()
+	w.Eventually("the pods have moved", func() error {
+		for _, pod := range w.Pods() {
+			if pod.Spec.NodeName != w.spare.Name {
+				return fmt.Errorf("%s is on %q", pod.Name, pod.Spec.NodeName)
+			}
+		}
+		return nil
+	})
+	w.WaitAllRunning(pods)
+	if killed := len(w.timeline.Times(timeline.Killed)); killed > 0 {
+		w.t.Errorf("%d replacement pods were killed", killed)
+	}
+}
+
+// writes returns what the sidecar has changed, or tried to, apart from Events and Leases: "delete pods/db-0".
+func (w *failoverWorld) writes() []string {
+	w.t.Helper()
+	var writes []string
+	for _, r := range w.SidecarRequests() {
+		if r.IsWrite() && r.Object.Resource != "events" && r.Object.Resource != "leases" {
+			writes = append(writes, fmt.Sprintf("%s %s/%s", r.Verb, r.Object.Resource, r.Object.Name))
+		}
+	}
+	slices.Sort(writes)
+	return slices.Compact(writes)
+}
+
+func (w *failoverWorld) expectWrites(want ...string) {
+	w.t.Helper()
+	slices.Sort(want)
+	if got := w.writes(); !slices.Equal(got, want) {
+		w.t.Errorf("the sidecar's writes are %q, want %q", got, want)
+	}
+}
+
+func (w *failoverWorld) attachmentOf(claim string) string {
+	w.t.Helper()
+	return simkubelet.AttachmentName(w.DiskOf(claim).Handle, w.Driver, w.dead.Name)
+}
+
+func (w *failoverWorld) waitMetric(want float64, name string, labels ...string) {
+	w.t.Helper()
+	w.Eventually(fmt.Sprintf("%s%q is %v", name, labels, want), func() error {
+		if got := w.Controller().Metrics().Sum(name, labels...); got != want {
+			return fmt.Errorf("it is %v", got)
+		}
+		return nil
+	})
+}
+
+func failoverLabel(node *testbed.Node) string { return fmt.Sprintf("node=%q", node.Name) }
+
+// withoutPodDeletes stops a failover halfway, with the disks detached and the pods in place, until allowPodDeletes.
+func withoutPodDeletes(_ string, rules []rbacv1.PolicyRule) []rbacv1.PolicyRule {
+	for i, rule := range rules {
+		if slices.Contains(rule.Resources, "pods") {
+			rules[i].Verbs = slices.DeleteFunc(rule.Verbs, func(verb string) bool { return verb == "delete" })
+		}
+	}
+	return rules
+}
+
+func (w *failoverWorld) failHalfway() {
+	w.t.Helper()
+	w.fail(noSchedule)
+	w.WaitEvent(w.dead.Name, "FailoverBlocked", "cannot force-delete pod", "forbidden")
+}
+
+func (w *failoverWorld) allowPodDeletes() {
+	w.t.Helper()
+	roles := w.Client.RbacV1().ClusterRoles()
+	role, err := roles.Get(w.t.Context(), w.Namespace+"-failover", metav1.GetOptions{})
+	w.Must(err)
+	role.Rules = append(role.Rules, rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"delete"}})
+	_, err = roles.Update(w.t.Context(), role, metav1.UpdateOptions{})
+	w.Must(err)
+}
