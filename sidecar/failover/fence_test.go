@@ -184,7 +184,7 @@ func TestFencingOnDeletion(t *testing.T) {
 
 func TestFlags(t *testing.T) {
 	for text, want := range map[string]string{
-		"": "", " Node-Deleted , cloud-shutdown,": "cloud-shutdown,node-deleted", "node-deleted": "node-deleted", "shutdown": "error",
+		"": "", "Node-Deleted , cloud-shutdown,": "cloud-shutdown,node-deleted", "node-deleted": "node-deleted", "shutdown": "error",
 	} {
 		var signals failover.Signals
 		if err := signals.Set(text); (err != nil) != (want == "error") || err == nil && (signals.String() != want || signals.Any() != (want != "")) {

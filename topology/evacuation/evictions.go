@@ -82,7 +82,7 @@ func (e *Evictions) begin(node *topology.Node, pods []*topology.Pod, now time.Ti
 	// While the last wave is under way, a mark may be its work and say nothing of this one.
 	last := e.waves[node.Name]
 	overlaps := last != nil && last.passed.After(now) && slices.ContainsFunc(pods, last.evicts)
-	var calls, events time.Duration
+	var calls, events int
 	for _, pod := range pods {
 		if w.evicts(pod) {
 			calls += evictionCalls(pod)
@@ -92,10 +92,10 @@ func (e *Evictions) begin(node *topology.Node, pods []*topology.Pod, now time.Ti
 			}
 		}
 	}
-	e.refilled = later(e.refilled, now).Add(calls * callInterval)
+	e.refilled = later(e.refilled, now).Add(timeFor(calls))
 	w.passed = later(now, e.refilled.Add(-burst)).Add(slack)
 	// Events are written one at a time, so they hold up the next wave and not this one.
-	e.refilled = e.refilled.Add(events * callInterval)
+	e.refilled = e.refilled.Add(timeFor(events))
 	for _, other := range e.waves {
 		if calls > 0 && other.passed.After(now) {
 			other.passed = later(other.passed, w.passed)
@@ -128,14 +128,14 @@ func (e *Evictions) DeleteAt(snapshot *topology.Snapshot, pod *topology.Pod, now
 	if pod.Finished {
 		// Garbage collection sets the phase Failed, and then queues a delete behind its calls for all other such pods.
 		if _, seen := w.finished[pod.UID]; !seen {
-			w.finished[pod.UID] = now.Add(2*e.terminating(snapshot)*callInterval + slack)
+			w.finished[pod.UID] = now.Add(timeFor(2*e.terminating(snapshot)) + slack)
 		}
 		at = later(at, w.finished[pod.UID])
 	}
 	return later(at, now)
 }
 
-func (e *Evictions) terminating(snapshot *topology.Snapshot) (count time.Duration) {
+func (e *Evictions) terminating(snapshot *topology.Snapshot) (count int) {
 	for name := range e.waves {
 		for _, pod := range snapshot.PodsOn(name) {
 			if pod.Terminating {
@@ -154,7 +154,7 @@ func (w *wave) evicts(pod *topology.Pod) bool {
 }
 
 // evictionCalls counts a get, a patch of the pod's conditions if they change, and a delete.
-func evictionCalls(pod *topology.Pod) time.Duration {
+func evictionCalls(pod *topology.Pod) int {
 	switch {
 	case !nameReused(pod) && len(pod.Claims)+len(pod.InlineDisks) > 0:
 		return 5 // We may delete it first, and eviction tries five times to find a pod that has gone.
@@ -176,6 +176,8 @@ func noExecute(node *topology.Node) []v1.Taint {
 func sameTaint(a, b v1.Taint) bool {
 	return a.Key == b.Key && a.Value == b.Value && a.TimeAdded.Equal(b.TimeAdded)
 }
+
+func timeFor(calls int) time.Duration { return time.Duration(calls) * callInterval }
 
 func later(a, b time.Time) time.Time {
 	if a.After(b) {

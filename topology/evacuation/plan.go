@@ -39,7 +39,7 @@ const (
 	UnknownVolume Cause = "unknown-volume"
 	// SharedDisk is a single-node disk that stays for another pod's sake.
 	SharedDisk Cause = "shared-disk"
-	// Finalizer keeps a deleted pod in the API.
+	// Finalizer keeps a deleted pod in the API, which blocks a replacement of the same name.
 	Finalizer Cause = "finalizer"
 	// DetachFailing is an error from the driver.
 	DetachFailing Cause = "detach-failing"
@@ -185,15 +185,15 @@ func (d *decision) decidePod(u user) PodPlan {
 	// The Job controller removes its own finalizer from any pod that is deleted.
 	finalizers := slices.DeleteFunc(slices.Clone(u.Finalizers), func(f string) bool { return f == batchv1.JobTrackingFinalizer })
 	if len(finalizers) > 0 {
+		if nameReused(u.Pod) {
+			plan.Verdict = Blocked
+		}
 		plan.Reasons = append(plan.Reasons, because(Finalizer, "it cannot be deleted until its finalizer %s is removed", strings.Join(finalizers, ", ")))
 	}
 	for _, disk := range d.troubled {
 		if u.uses(disk.Disk) {
-			plan.Reasons = append(plan.Reasons, disk.reason)
+			plan.Verdict, plan.Reasons = Blocked, append(plan.Reasons, disk.reason)
 		}
-	}
-	if len(plan.Reasons) > 0 {
-		plan.Verdict = Blocked
 	}
 	if u.Owner == "" {
 		plan.Reasons = append(plan.Reasons, because(NoOwner, "it has no controller, so it must be created again by hand"))

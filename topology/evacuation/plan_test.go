@@ -96,6 +96,7 @@ func TestDecide(t *testing.T) {
 		"bare pod":             {join(x, pod("p", uses("x"), func(p *v1.Pod) { p.OwnerReferences = nil })), "p moves no-owner, x goes"},
 		"finished pod":         {join(x, pod("p", uses("x"), failed, tolerating(""))), "x goes"},
 		"finalizer":            {join(x, pod("p", uses("x"), finalizer("example.com/hold"))), "p blocked finalizer, x goes"},
+		"finalizer, new name":  {join(x, pod("p", uses("x"), finalizer("example.com/hold"), ownedBy("ReplicaSet"))), "p moves finalizer, x goes"},
 		"a Job's finalizer":    {join(x, pod("p", uses("x"), finalizer("batch.kubernetes.io/job-tracking"))), "p moves, x goes"},
 		"failing detach":       {join(x, attachment("x", deleting, failing), pod("p", uses("x"))), "p blocked detach-failing, x goes detach-failing"},
 		"tolerates":            {join(xy, pod("p", uses("x"), tolerating(noExecute))), "p stays toleration, x kept toleration, y goes"},
