@@ -16,7 +16,7 @@ CLUSTER := etcd kube-apiserver kube-controller-manager kube-scheduler kubectl cs
 # Runs a program from test/cmd as make's own child, so that it gets Ctrl-C.
 run = go -C test build -o ../bin/$(1) ./cmd/$(1) && exec bin/$(1)
 
-.PHONY: help build demo test lint unit e2e test-versions cluster-tools
+.PHONY: help build demo test lint unit e2e test-versions bench-failover cluster-tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -46,6 +46,9 @@ e2e: cluster-tools ## Run the end-to-end tests on a real control plane
 
 test-versions: ## Run e2e on older releases of Kubernetes
 	for version in $(OLDER_KUBERNETES); do TESTBED_KUBERNETES=$$version $(MAKE) e2e || exit; done
+
+bench-failover: cluster-tools ## Time a failover against stock Kubernetes, in 25 minutes; ARGS=-h lists the options
+	@$(call run,bench-failover) $(ARGS)
 
 cluster-tools:
 	@$(GET) $(CLUSTER)

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
+)
+
+// row is a failure.
+type row struct {
+	name    string
+	volumes int
+	effect  corev1.TaintEffect
+	// terminating has the pods evicted as unreachable before the taint comes, as they are when a person adds it.
+	terminating bool
+	// latency is the time of one attach or detach.
+	latency time.Duration
+	// baseline names the row whose stock arms stand in for this one's.
+	baseline string
+	// once limits the row to one trial.
+	once bool
+	// maxDetached is the target in detaches, and maxRunning as a share of tuned stock's time. Zero is no target.
+	maxDetached, maxRunning float64
+}
+
+func (r row) String() string { return r.name }
+
+func allRows() []row {
+	const noExecute = corev1.TaintEffectNoExecute
+	return []row{
+		{name: "1", volumes: 1, effect: noExecute, latency: time.Second, maxDetached: 1.2, maxRunning: 0.25},
+		{name: "32", volumes: 32, effect: noExecute, latency: time.Second, maxDetached: 1.3, maxRunning: 0.6},
+		{name: "32-terminating", volumes: 32, effect: noExecute, latency: time.Second, terminating: true, maxDetached: 1.3, maxRunning: 0.7},
+		{name: "128", volumes: 128, effect: noExecute, latency: time.Second, maxDetached: 2, maxRunning: 0.85},
+		{name: "128-noschedule", volumes: 128, effect: corev1.TaintEffectNoSchedule, latency: time.Second, baseline: "128", maxDetached: 2.5, maxRunning: 0.5},
+		{name: "32-slow-cloud", volumes: 32, effect: noExecute, latency: 10 * time.Second, once: true},
+	}
+}
+
+// arm is an installation.
+type arm struct {
+	name  string
+	mode  testbed.Mode
+	tuned bool
+}
+
+func (a arm) String() string { return a.name }
+
+const (
+	tunedStock = "tuned"
+	zonekeeper = "zonekeeper"
+)
+
+func allArms() []arm {
+	return []arm{
+		{"stock", testbed.Stock, false},
+		{tunedStock, testbed.Stock, true},
+		{"zonekeeper-untuned", testbed.Proxy, false},
+		{zonekeeper, testbed.Proxy, true},
+	}
+}
+
+// cell is one arm in one row. It has a control plane of its own.
+type cell struct {
+	row     row
+	arm     arm
+	trials  int
+	results []result
+}
+
+func plan(rows []row, arms []arm, trials int) []*cell {
+	var cells []*cell
+	for _, r := range rows {
+		for _, a := range arms {
+			c := &cell{row: r, arm: a, trials: trials}
+			if r.once {
+				c.trials = 1
+			}
+			if r.baseline == "" || a.mode != testbed.Stock {
+				cells = append(cells, c)
+			}
+		}
+	}
+	return cells
+}
+
+// length is a guess at the cell's seconds, to start the longest first.
+func (c *cell) length() int {
+	if c.arm.tuned {
+		return c.trials * (25 + c.row.volumes/3)
+	}
+	return c.trials * (25 + c.row.volumes)
+}

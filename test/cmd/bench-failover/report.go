@@ -1,0 +1,114 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/timeline"
+)
+
+// report prints the cells that have results, and returns an error if a target was missed.
+func report(out io.Writer, cells []*cell) error {
+	cells = slices.DeleteFunc(slices.Clone(cells), func(c *cell) bool { return len(c.results) == 0 })
+	var (
+		times, targets, where [][]string
+		missed                error
+	)
+	for _, c := range cells {
+		times = append(times, []string{
+			c.row.name, c.arm.name, fmt.Sprint(len(c.results)), spread(c.seconds(timeline.Detached)), spread(c.seconds(timeline.Running)), fmt.Sprint(c.killed()),
+		})
+		if c.arm.mode != testbed.Stock && c.killed() > 0 {
+			missed = errors.Join(missed, fmt.Errorf("%s, %s: %d replacement pods were killed", c.row, c.arm, c.killed()))
+		}
+		if c.arm.name == zonekeeper {
+			line, err := c.againstTargets(cells)
+			targets, missed = append(targets, line), errors.Join(missed, err)
+		}
+		if c.arm.tuned {
+			where = append(where, c.whereTimeGoes())
+		}
+	}
+	header := []string{"row", "arm"}
+	for _, stage := range stages() {
+		header = append(header, string(stage))
+	}
+	return errors.Join(missed,
+		table(out, "Seconds from the taint: median (worst)", []string{"row", "arm", "trials", "attachments gone", "all pods running", "replacements killed"}, times),
+		table(out, "Medians of "+zonekeeper+" against the targets", []string{"row", "attachments gone / one detach", "pods running / tuned stock"}, targets),
+		table(out, "Where the time goes: median seconds until the last pod or disk got this far", append(header, "sidecar CPU"), where),
+	)
+}
+
+func (c *cell) againstTargets(cells []*cell) (line []string, missed error) {
+	judge := func(what string, ratio, target float64) string {
+		switch {
+		case target == 0:
+			return fmt.Sprintf("%.2f", ratio)
+		case ratio <= target:
+			return fmt.Sprintf("%.2f (at most %v: met)", ratio, target)
+		}
+		missed = errors.Join(missed, fmt.Errorf("%s: %s is %.2f, and the target %v", c.row, what, ratio, target))
+		return fmt.Sprintf("%.2f (at most %v: MISSED)", ratio, target)
+	}
+	detached, running := judge("attachments gone", median(c.seconds(timeline.Detached))/c.row.latency.Seconds(), c.row.maxDetached), "tuned stock was not run"
+	for _, other := range cells {
+		if other.arm.name == tunedStock && other.row.name == cmp.Or(c.row.baseline, c.row.name) {
+			running = judge("pods running", median(c.seconds(timeline.Running))/median(other.seconds(timeline.Running)), c.row.maxRunning)
+		}
+	}
+	return []string{c.row.name, detached, running}, missed
+}
+
+func (c *cell) whereTimeGoes() []string {
+	line := []string{c.row.name, c.arm.name}
+	for _, stage := range stages() {
+		line = append(line, fmt.Sprintf("%.2f", median(c.seconds(stage))))
+	}
+	return append(line, fmt.Sprintf("%.2f", median(c.sorted(func(r result) float64 { return r.cpu }))))
+}
+
+func (c *cell) seconds(stage timeline.Stage) []float64 {
+	return c.sorted(func(r result) float64 { return r.last[stage].Seconds() })
+}
+
+func (c *cell) sorted(value func(result) float64) []float64 {
+	values := make([]float64, len(c.results))
+	for i, r := range c.results {
+		values[i] = value(r)
+	}
+	slices.Sort(values)
+	return values
+}
+
+func (c *cell) killed() (sum int) {
+	for _, r := range c.results {
+		sum += r.killed
+	}
+	return sum
+}
+
+func median(sorted []float64) float64 { return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2 }
+
+func spread(sorted []float64) string {
+	return fmt.Sprintf("%.2f (%.2f)", median(sorted), slices.Max(sorted))
+}
+
+func table(out io.Writer, title string, header []string, lines [][]string) error {
+	if len(lines) == 0 {
+		return nil
+	}
+	text := "\n" + title + "\n"
+	for _, line := range append([][]string{header}, lines...) {
+		text += strings.Join(line, "\t") + "\n"
+	}
+	columns := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	_, err := io.WriteString(columns, text)
+	return errors.Join(err, columns.Flush())
+}
