@@ -213,11 +213,9 @@ func (f *Fit) Best(nodes []*Node) *Node {
 		bestShare  float64
 	)
 	for _, node := range nodes {
-		if !f.Allows(node) {
-			continue
-		}
 		liking, share := f.Liking(node), f.loadOn(node).share(node)
-		if best == nil || cmp.Or(liking.Compare(bestLiking), cmp.Compare(bestShare, share)) > 0 {
+		// Allows costs most, so it is asked last.
+		if (best == nil || cmp.Or(liking.Compare(bestLiking), cmp.Compare(bestShare, share)) > 0) && f.Allows(node) {
 			best, bestLiking, bestShare = node, liking, share
 		}
 	}
