@@ -49,7 +49,7 @@ func New(client kubernetes.Interface) *Cluster {
 	return c
 }
 
-// IncludeNamespaces, called before Run, adds the namespaces' labels, which only placement reads. They are never waited for.
+// IncludeNamespaces adds the labels of namespaces, which only placement reads and nothing waits for. Call it before Run.
 func (c *Cluster) IncludeNamespaces(client kubernetes.Interface) {
 	namespaces := newFeed(c, "namespaces", client.CoreV1().Namespaces())
 	namespaces.optional = true

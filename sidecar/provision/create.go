@@ -149,9 +149,17 @@ func (p *Provisioner) repeat(c *call) bool {
 func (p *Provisioner) resumes(c *call) bool {
 	p.lock.Lock()
 	defer p.lock.Unlock()
+	return !p.config.DryRun && p.inherited(c)
+}
+
+// inherited reports whether the claim's record is from another process, and untried by this one. It needs the lock held.
+func (p *Provisioner) inherited(c *call) bool {
+	if c.claim == nil {
+		return false
+	}
 	_, recorded := placement.RecordedZone(c.claim)
 	state := p.claims[c.claim.UID]
-	return recorded && !p.config.DryRun && p.attempts[c.request.GetName()] == nil && (state == nil || !state.clean)
+	return recorded && p.attempts[c.request.GetName()] == nil && (state == nil || !state.clean)
 }
 
 // anyClassPinsByAnnotation reports whether a request may be under pin although its parameters do not say so.
@@ -220,7 +228,8 @@ func (p *Provisioner) refuse(c *call, request placement.Request, decision placem
 	c.result = resultOf(decision.Verdict)
 	// FailedPrecondition alone neither silences the claim for minutes, nor outlives it, nor takes its node away.
 	code := codes.FailedPrecondition
-	if a := p.attempts[c.request.GetName()]; a != nil && a.diskMayExist {
+	// A class can break after an earlier process has forwarded the claim. No other refusal can follow a usable record.
+	if a := p.attempts[c.request.GetName()]; (a != nil && a.diskMayExist) || (decision.Verdict == placement.Reject && p.inherited(c)) {
 		code = codes.Unavailable
 	} else if decision.Verdict == placement.Reschedule {
 		return status.Errorf(codes.ResourceExhausted, "csi-zonekeeper: %s", decision.Why)

@@ -1,0 +1,173 @@
+package provision
+
+import (
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// pinned runs a test with a claim "data", its pod, and a class under pin.
+func pinned(t *testing.T, test func(*rig)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.setClass("pin")
+		r.addClaims("data")
+		r.addPod("data")
+		test(r)
+	})
+}
+
+func TestAHeldClaimIsWokenByOneWrite(t *testing.T) {
+	pinned(t, func(r *rig) {
+		r.addClaims("early")
+		p := r.start()
+		r.expect(p, "early", "cab", codes.OK, "", codes.FailedPrecondition)
+		time.Sleep(time.Hour)
+		r.expect(p, "early", "cab", codes.OK, "", codes.FailedPrecondition)
+
+		r.addPod("early")
+		time.Sleep(time.Second)
+
+		if got := r.record("early"); got != "uid-early/c" {
+			t.Errorf("record = %q", got)
+		}
+		r.expect(p, "early", "abc", codes.OK, "c", codes.OK)
+		if time.Sleep(time.Hour); r.writes.Load() != 1 {
+			t.Errorf("%d writes, want 1", r.writes.Load())
+		}
+	})
+}
+
+func TestWithoutTheAPI(t *testing.T) {
+	t.Run("lost later", func(t *testing.T) {
+		pinned(t, func(r *rig) {
+			p := r.start()
+			r.down.Store(true)
+			r.expect(p, "data", "abc", codes.OK, "", codes.Unavailable)
+			r.expect(p, "unseen", "abc", codes.OK, "", codes.Unavailable)
+			r.setClass("audit")
+			r.expect(p, "data", "abc", codes.OK, "abc", codes.OK)
+			r.expect(p, "unseen", "abc", codes.OK, "abc", codes.OK)
+		})
+	})
+	t.Run("never reached", func(t *testing.T) {
+		pinned(t, func(r *rig) {
+			r.down.Store(true)
+			p := r.start()
+			r.expect(p, "data", "abc", codes.OK, "", codes.Unavailable, "zonekeeper/placement", "pin")
+			r.expect(p, "data", "abc", codes.OK, "abc", codes.OK)
+		})
+	})
+}
+
+func TestOnlyALiveReadShowsThatAClaimIsMissing(t *testing.T) {
+	for name, metadata := range map[string][]string{"by UID": nil, "by name": {claimNamespaceParameter, namespace, claimNameParameter, "late"}} {
+		t.Run(name, func(t *testing.T) {
+			pinned(t, func(r *rig) {
+				r.blind.Store(true)
+				p := r.start()
+				r.addClaims("late")
+				r.expect(p, "late", "abc", codes.OK, "", codes.FailedPrecondition, metadata...)
+				r.expect(p, "namesake", "abc", codes.OK, "abc", codes.OK, metadata...)
+			})
+		})
+	}
+}
+
+func TestAnUnfinishedCreateIsRepeated(t *testing.T) {
+	t.Run("after the claim is deleted", func(t *testing.T) {
+		pinned(t, func(r *rig) {
+			p := r.start()
+			r.expect(p, "data", "bac", codes.DeadlineExceeded, "b", codes.DeadlineExceeded)
+			r.must(r.client.CoreV1().PersistentVolumeClaims(namespace).Delete(r.t.Context(), "data", metav1.DeleteOptions{}))
+			time.Sleep(31 * time.Minute)
+			r.expect(p, "data", "abc", codes.InvalidArgument, "b", codes.InvalidArgument)
+			r.expect(p, "data", "abc", codes.OK, "abc", codes.OK)
+		})
+	})
+	t.Run("after pin is turned off or mistyped", func(t *testing.T) {
+		pinned(t, func(r *rig) {
+			p := r.start()
+			r.expect(p, "data", "bac", codes.Aborted, "b", codes.Aborted)
+			r.setClass("of")
+			r.expect(p, "data", "abc", codes.Aborted, "b", codes.Aborted)
+			r.expect(r.start(), "data", "abc", codes.OK, "", codes.Unavailable)
+			r.setClass("off")
+			r.expect(p, "data", "abc", codes.Internal, "b", codes.Internal)
+			r.expect(p, "data", "abc", codes.OK, "abc", codes.OK)
+		})
+	})
+	t.Run("after pin is turned on", func(t *testing.T) {
+		pinned(t, func(r *rig) {
+			r.setClass("audit")
+			p := r.start()
+			r.expect(p, "data", "bac", codes.Unavailable, "bac", codes.Unavailable)
+			r.expect(p, "data", "cab", codes.Unavailable, "cab", codes.Unavailable)
+			r.setClass("pin")
+			r.expect(p, "data", "abc", codes.OK, "cab", codes.OK)
+		})
+	})
+}
+
+func TestReplicasWithStaleCachesGiveAPodOneZone(t *testing.T) {
+	for range 20 {
+		pinned(t, func(r *rig) {
+			r.addClaims("x", "y", "z")
+			r.addPod("x", "y", "z")
+			r.blind.Store(true)
+			one, two := r.start(), r.start()
+			var (
+				calls sync.WaitGroup
+				sent  [3]string
+			)
+			calls.Go(func() { sent[0], _ = create(r.t.Context(), one, "x", "abc", codes.OK) })
+			calls.Go(func() { sent[1], _ = create(r.t.Context(), two, "y", "bca", codes.OK) })
+			calls.Go(func() { sent[2], _ = create(r.t.Context(), one, "z", "cab", codes.OK) })
+			calls.Wait()
+			if len(sent[0]) != 1 || sent[0] != sent[1] || sent[1] != sent[2] {
+				t.Fatalf("the claims went to %q", sent)
+			}
+		})
+	}
+}
+
+// Whatever the driver answers and however often the sidecar restarts, no second zone is tried once a disk may exist.
+func TestRetriesNeverLeaveADiskBehind(t *testing.T) {
+	answers := []codes.Code{
+		codes.ResourceExhausted, codes.ResourceExhausted, codes.ResourceExhausted, codes.ResourceExhausted,
+		codes.InvalidArgument, codes.DeadlineExceeded, codes.Aborted, codes.Internal, codes.OK,
+	}
+	moves := 0
+	for seed := range uint64(60) {
+		pinned(t, func(r *rig) {
+			random, p := rand.New(rand.NewPCG(seed, 0)), r.start()
+			last, mayExist := "", false
+			for step := range 10 {
+				switch random.IntN(10) {
+				case 0:
+					p = r.start()
+				case 1:
+					time.Sleep(time.Duration(random.IntN(200)) * time.Minute)
+				}
+				answer := answers[random.IntN(len(answers))]
+				sent, code := create(r.t.Context(), p, "data", []string{"abc", "bca", "cab"}[random.IntN(3)], answer)
+				if code != answer || len(sent) != 1 || (mayExist && sent != last) || r.record("data") != "uid-data/"+sent {
+					t.Fatalf("seed %d, step %d: sent %q after %q, got %s for %s, record %q", seed, step, sent, last, code, answer, r.record("data"))
+				}
+				if last != "" && sent != last {
+					moves++
+				}
+				last, mayExist = sent, mayExist || (answer != codes.ResourceExhausted && answer != codes.InvalidArgument)
+			}
+		})
+	}
+	if moves == 0 {
+		t.Error("no stock-out ever moved a claim")
+	}
+}
