@@ -16,7 +16,7 @@ CLUSTER := etcd kube-apiserver kube-controller-manager kube-scheduler kubectl cs
 # Runs a program from test/cmd as make's own child, so that it gets Ctrl-C.
 run = go -C test build -o ../bin/$(1) ./cmd/$(1) && exec bin/$(1)
 
-.PHONY: help build demo test lint unit e2e test-versions bench-failover cluster-tools
+.PHONY: help build demo test lint unit e2e test-oracle test-versions bench-failover cluster-tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -43,6 +43,9 @@ unit: ## Run the unit tests with the race detector
 e2e: cluster-tools ## Run the end-to-end tests on a real control plane
 	@$(GET) helm kustomize csi-sanity
 	go -C test test -count=1 -parallel=$(PARALLEL) -timeout=60m ./e2e $(ARGS)
+
+test-oracle: ## Check placement against the real scheduler on 200 random clusters
+	$(MAKE) e2e ARGS='-run SchedulerCanPutThePod -v -oracle-clusters=200 $(ARGS)'
 
 test-versions: ## Run e2e on older releases of Kubernetes
 	for version in $(OLDER_KUBERNETES); do TESTBED_KUBERNETES=$$version $(MAKE) e2e || exit; done
