@@ -16,7 +16,7 @@ CLUSTER := etcd kube-apiserver kube-controller-manager kube-scheduler kubectl cs
 # Runs a program from test/cmd as make's own child, so that it gets Ctrl-C.
 run = go -C test build -o ../bin/$(1) ./cmd/$(1) && exec bin/$(1)
 
-.PHONY: help build demo test lint unit e2e test-oracle test-versions bench-failover cluster-tools
+.PHONY: help build demo test lint unit e2e test-oracle test-versions bench bench-failover chaos soak cluster-tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -52,6 +52,15 @@ test-versions: ## Run e2e on older releases of Kubernetes
 
 bench-failover: cluster-tools ## Time a failover against stock Kubernetes, in 25 minutes; ARGS=-h lists the options
 	@$(call run,bench-failover) $(ARGS)
+
+bench: cluster-tools ## Measure what the sidecar costs, against its targets (about 10 minutes)
+	@$(call run,bench) $(ARGS)
+
+chaos: cluster-tools ## Inject 500 random faults and check the ledger; ARGS='-seed N' replays a run
+	@$(call run,chaos) $(ARGS)
+
+soak: cluster-tools ## Check that memory and goroutines stay flat over 20 minutes of faults
+	@$(call run,chaos) -soak 20m $(ARGS)
 
 cluster-tools:
 	@$(GET) $(CLUSTER)

@@ -11,7 +11,7 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
 )
 
-var bed *testbed.Bed //nolint:gochecknoglobals // Set once, before any test runs.
+var bed *testbed.Bed // Set once, before any test runs.
 
 func TestMain(m *testing.M) {
 	klog.SetLogger(klog.Logger{}) // watches complain whenever a test kills an API server

@@ -47,6 +47,7 @@ func start(t testbed.T, bed *testbed.Bed) *demo {
 	fmt.Printf("Kubernetes %s is up, with three zones and the real csi-provisioner and csi-attacher.\n", d.Plane.Version)
 	fmt.Println("Kubelets and the disk driver are simulated. The driver takes 1 s to attach or detach,")
 	fmt.Println("and makes a disk in any zone that the request allows, as the CSI spec lets it.")
+	fmt.Println("(A driver that takes the preferred zone, as most do, strands only the pods with Immediate claims.)")
 	return d
 }
 

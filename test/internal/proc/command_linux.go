@@ -19,7 +19,7 @@ func command(spec Spec) (*exec.Cmd, error) {
 			attr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
 		}
 	}
-	cmd := exec.Command(path, args...) //nolint:noctx // Process ends it.
+	cmd := exec.Command(path, args...) // Process ends it.
 	cmd.SysProcAttr = attr
 	return cmd, nil
 }

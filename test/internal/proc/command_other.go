@@ -11,5 +11,5 @@ func command(spec Spec) (*exec.Cmd, error) {
 	if spec.Hostname != "" {
 		return nil, errors.New("a hostname of its own needs Linux")
 	}
-	return exec.Command(spec.Path, spec.Args...), nil //nolint:noctx // Process ends it.
+	return exec.Command(spec.Path, spec.Args...), nil // Process ends it.
 }

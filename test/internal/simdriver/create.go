@@ -88,7 +88,7 @@ func (c *Cloud) earlierAttempt(wanted *Disk, offered []string) (*Disk, error) {
 		}
 		return disk, nil
 	}
-	return nil, nil //nolint:nilnil // A first attempt is no error.
+	return nil, nil // A first attempt is no error.
 }
 
 func (c *Cloud) chooseZones(request *csi.CreateVolumeRequest, offered []string) ([]string, error) {

@@ -32,7 +32,7 @@ func start(t *testing.T, config simdriver.Config) driver {
 	cloud.AddMachine("a2", "a")
 	cloud.AddMachine("b1", "b")
 	cloud.AddDisk("disk", "a")
-	dir, err := os.MkdirTemp("", "sim") //nolint:usetesting // t.TempDir can be too long for a socket.
+	dir, err := os.MkdirTemp("", "sim") // t.TempDir can be too long for a socket.
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -59,7 +59,7 @@ func (f *Fleet) persistentVolume(pod *corev1.Pod, v *corev1.Volume) (*corev1.Per
 		if translator := csitranslation.New(); translator.IsInlineMigratable(v) {
 			return translator.TranslateInTreeInlineVolumeToCSI(klog.Background(), v, pod.Namespace)
 		}
-		return nil, nil //nolint:nilnil // Not a disk.
+		return nil, nil // Not a disk.
 	}
 	claim, err := f.claims.PersistentVolumeClaims(pod.Namespace).Get(claimName)
 	if err != nil {

@@ -69,7 +69,7 @@ func untilExit(f func()) {
 }
 
 type script struct {
-	ctx context.Context //nolint:containedctx // As in testing.T.
+	ctx context.Context // As in testing.T.
 	log io.Writer
 
 	mu       sync.Mutex
@@ -81,7 +81,7 @@ func (s *script) Context() context.Context { return s.ctx }
 
 func (s *script) Helper() {}
 
-func (s *script) Logf(format string, args ...any) { _, _ = fmt.Fprintf(s.log, format+"\n", args...) }
+func (s *script) Logf(format string, args ...any) { fmt.Fprintf(s.log, format+"\n", args...) }
 
 func (s *script) Cleanup(f func()) {
 	s.mu.Lock()

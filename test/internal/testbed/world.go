@@ -82,7 +82,7 @@ type World struct {
 	Patience time.Duration
 
 	t       T
-	ctx     context.Context //nolint:containedctx // The test's, and during the tear-down one that outlives it.
+	ctx     context.Context // The test's, and during the tear-down one that outlives it.
 	bed     *Bed
 	cluster *cluster
 	options Options

@@ -27,7 +27,7 @@ func (f *Finder) fetch(ctx context.Context, program string, d download) (string,
 	}
 	var failures error
 	for _, s := range d.sources() {
-		_, _ = fmt.Fprintf(f.progress, "getting %s %s with %s\n", program, d.version, s.name)
+		fmt.Fprintf(f.progress, "getting %s %s with %s\n", program, d.version, s.name)
 		err := s.installAt(ctx, path)
 		if err == nil || ctx.Err() != nil {
 			return path, err

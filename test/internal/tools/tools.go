@@ -98,7 +98,7 @@ func (f *Finder) resolve(ctx context.Context, program string) (string, error) {
 }
 
 func (f *Finder) announceIfSlow(step string) (done func()) {
-	timer := time.AfterFunc(3*time.Second, func() { _, _ = fmt.Fprintln(f.progress, step) })
+	timer := time.AfterFunc(3*time.Second, func() { fmt.Fprintln(f.progress, step) })
 	return func() { timer.Stop() }
 }
 

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
+)
+
+const (
+	burstClaims = 200
+	burstTrials = 5
+	pin         = "zonekeeper/placement=pin"
+)
+
+func (b *bench) claims() {
+	b.bindBurst(testbed.Stock) // warms the control plane
+	var without, with []time.Duration
+	for trial := range burstTrials {
+		// Each side goes first in turn, as the control plane fills up with Events.
+		if trial%2 == 0 {
+			with = append(with, b.bindBurst(testbed.Proxy, pin))
+		}
+		without = append(without, b.bindBurst(testbed.Stock))
+		if trial%2 == 1 {
+			with = append(with, b.bindBurst(testbed.Proxy, pin))
+		}
+		b.t.Logf("%d claims: %.2f s without, %.2f s with", burstClaims, without[trial].Seconds(), with[trial].Seconds())
+	}
+	ratio := median(with).Seconds() / median(without).Seconds()
+	b.report(fmt.Sprintf("%d claims at once, all bound", burstClaims),
+		fmt.Sprintf("%.2fx (%s against %s)", ratio, spread(with), spread(without)), "1.1x", ratio <= 1.1)
+}
+
+func spread(samples []time.Duration) string {
+	return fmt.Sprintf("%.2f s [%.2f-%.2f]", median(samples).Seconds(), slices.Min(samples).Seconds(), slices.Max(samples).Seconds())
+}
+
+// bindBurst returns the time from the first of many pods being created until all their claims are bound.
+func (b *bench) bindBurst(mode testbed.Mode, parameters ...string) (took time.Duration) {
+	options := testbed.Options{Mode: mode, Tuned: true, ProvisionerArgs: liftedRate(), Driver: simdriver.Config{Pick: simdriver.FirstPreferred}}
+	b.inWorld(options, func(w *testbed.World) {
+		w.AddNodes("a1", "a2", "b1", "b2", "c1", "c2")
+		class := w.Class("disk", testbed.WaitForConsumer, parameters...)
+		w.Create(class, w.Claim("first", class), w.Pod("first", "first"))
+		w.WaitRunning("first")
+		for i := range burstClaims {
+			w.Create(w.Claim(fmt.Sprint("app-", i), class))
+		}
+		w.Sleep(2 * time.Second)
+
+		ctx := b.t.Context()
+		changes, err := w.Client.CoreV1().PersistentVolumeClaims(w.Namespace).Watch(ctx, metav1.ListOptions{})
+		w.Must(err)
+		start := time.Now()
+		w.Must(inParallel(ctx, burstClaims, func(ctx context.Context, i int) error {
+			name := fmt.Sprint("app-", i)
+			_, err := w.Client.CoreV1().Pods(w.Namespace).Create(ctx, w.Pod(name, name), metav1.CreateOptions{})
+			return err
+		}))
+		bound := map[string]bool{}
+		await(w, changes, func(event watch.Event) bool {
+			if claim, ok := event.Object.(*corev1.PersistentVolumeClaim); ok && claim.Status.Phase == corev1.ClaimBound {
+				bound[claim.Name] = true
+			}
+			return len(bound) > burstClaims
+		})
+		took = time.Since(start)
+		w.WaitAllRunning(burstClaims + 1)
+	})
+	time.Sleep(5 * time.Second) // the controllers are still clearing up
+	return took
+}
+
+func await(w *testbed.World, changes watch.Interface, done func(watch.Event) bool) {
+	defer changes.Stop()
+	timeout := time.AfterFunc(w.Patience, changes.Stop)
+	defer timeout.Stop()
+	for event := range changes.ResultChan() {
+		if done(event) {
+			return
+		}
+	}
+	w.Must(errors.New("a watch ended before what it waited for"))
+}
+
+func inParallel(ctx context.Context, count int, do func(context.Context, int) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(16)
+	for i := range count {
+		group.Go(func() error { return do(ctx, i) })
+	}
+	return group.Wait()
+}

@@ -1,0 +1,149 @@
+// Package chaos runs random workloads under random faults, and checks that no harm is done and all of them recover.
+package chaos
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
+)
+
+// recoveryPatience outlasts the stock sidecars' longest backoff.
+const recoveryPatience = 8 * time.Minute
+
+// Config describes a run. The same Config gives the same steps, though not the same races between them.
+type Config struct {
+	Seed   uint64
+	Faults int
+	// Soak, if not 0, is the least length of a run in which the sidecar is never killed and must not grow.
+	Soak time.Duration
+	// Without names a guard to build the sidecar without, to show that the run then fails.
+	Without string
+	// Trace gets a line for each step.
+	Trace io.Writer
+}
+
+type arena struct {
+	*testbed.World
+	t         testbed.T
+	workloads [workloads]workload
+
+	mu        sync.Mutex
+	detaching map[[2]string]bool // by handle and node
+	unguarded []string
+}
+
+// Run carries out a run, and reports to t whatever went wrong.
+func Run(t testbed.T, bed *testbed.Bed, config Config) {
+	a := newArena(t, bed, config)
+	var usage usageLog
+	kinds, faults := map[string]int{}, 0
+	start, previous := time.Now(), time.Duration(0)
+	for _, s := range plan(config) {
+		a.Sleep(s.at - previous)
+		previous = s.at
+		fmt.Fprintf(config.Trace, "%s  %s\n", time.Now().Format("15:04:05.000"), s.text)
+		s.do(a)
+		if s.fault != "" {
+			kinds[s.fault]++
+			faults++
+		}
+		a.checkHarm(faults)
+		if config.Soak > 0 {
+			usage.sample(a.Controller())
+		}
+	}
+
+	stopped := time.Now()
+	a.awaitRecovery(faults)
+	for _, kind := range slices.Sorted(maps.Keys(kinds)) {
+		t.Logf("%5d  %s", kinds[kind], kind)
+	}
+	t.Logf("seed %d: %d faults in %.0f s over %d creates, %d attaches and %d detaches; all ran %.0f s after the last",
+		config.Seed, faults, stopped.Sub(start).Seconds(), len(a.Cloud.Calls(simdriver.Create)),
+		len(a.Cloud.Calls(simdriver.Publish)), len(a.Cloud.Calls(simdriver.Unpublish)), time.Since(stopped).Seconds())
+	if config.Soak > 0 {
+		usage.check(t)
+	}
+}
+
+func (a *arena) awaitRecovery(faults int) {
+	a.Patience = recoveryPatience
+	woken := time.Now()
+	a.Eventually("every workload runs", func() error {
+		a.checkHarm(faults)
+		if time.Since(woken) > time.Minute {
+			a.wakeReplicaSets()
+			woken = time.Now()
+		}
+		return a.settled()
+	})
+}
+
+func newArena(t testbed.T, bed *testbed.Bed, config Config) *arena {
+	timeout := []string{"--timeout=" + callTimeout.String()}
+	a := &arena{t: t, detaching: map[[2]string]bool{}, World: bed.World(t, testbed.Options{
+		Exclusive: true, Manual: true, Tuned: true, ProvisionerArgs: timeout, AttacherArgs: timeout,
+		Driver: simdriver.Config{
+			Retry:   simdriver.SecondDisk, // so a retry in another zone leaks
+			Handle:  func(name string, zones []string) string { return strings.Join(zones, "+") + "/" + name },
+			Latency: simdriver.AttachLatency(200 * time.Millisecond),
+		},
+	})}
+	a.Cloud.Inject(a.watchGuard)
+	c := a.NewController()
+	if config.Without != "" {
+		var err error
+		c.Sidecar.Path, err = buildWithout(t.Context(), config.Without, bed.Tools.Root, a.Dir)
+		a.Must(err)
+	}
+	c.Start()
+	for i := range zones * nodesPerZone {
+		a.AddNodes(nodeName(i))
+	}
+	a.createClasses()
+	return a
+}
+
+// watchGuard notes each attach that reaches the driver while a detach of that disk from another node is unfinished.
+// This cloud refuses it, but one that takes a detach for granted would attach the disk twice.
+func (a *arena) watchGuard(call simdriver.Call) simdriver.Fault {
+	if call.Method != simdriver.Publish && call.Method != simdriver.Unpublish {
+		return simdriver.Fault{}
+	}
+	disk, _ := a.Cloud.Disk(call.Volume)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.detaching[[2]string{call.Volume, call.Node}] = call.Method == simdriver.Unpublish
+	for _, node := range disk.AttachedTo {
+		if call.Method == simdriver.Publish && a.detaching[[2]string{call.Volume, node}] {
+			a.unguarded = append(a.unguarded, fmt.Sprintf("%s: disk %s was asked for on %s while detaching from %s",
+				call.Start.Format("15:04:05.000"), call.Volume, call.Node, node))
+		}
+	}
+	return simdriver.Fault{}
+}
+
+func (a *arena) checkHarm(faults int) {
+	a.mu.Lock()
+	harm := slices.Clone(a.unguarded)
+	a.mu.Unlock()
+	if err := a.Cloud.TakeHarm(); err != nil {
+		harm = append(harm, err.Error())
+	}
+	if len(harm) > 0 {
+		a.t.Fatalf("harm after %d faults: %s", faults, strings.Join(harm, "\n"))
+	}
+}
+
+func (a *arena) restartAPIServer(after time.Duration) {
+	a.Plane.APIServer.Kill()
+	a.Sleep(after)
+	a.Must(a.Plane.StartAPIServer(a.t.Context()))
+}
