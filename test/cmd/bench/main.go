@@ -23,10 +23,9 @@ type bench struct {
 func main() {
 	only := flag.String("only", "proxy,claims,scale", "the parts to run")
 	nodes := flag.Int("nodes", 1000, "the large cluster's nodes; each has 20 pods and 5 volumes")
-	driver := flag.String(bareDriverFlag, "", "internal: be the proxy benchmark's driver, on this socket")
 	flag.Parse()
-	if *driver != "" {
-		fmt.Fprintln(os.Stderr, serveBareDriver(*driver))
+	if socket := os.Getenv(socketEnv); socket != "" {
+		fmt.Fprintln(os.Stderr, serveBare(socket, os.Getenv(upstreamEnv)))
 		os.Exit(1)
 	}
 	os.Exit(testbed.Main(func(t testbed.T, bed *testbed.Bed) {

@@ -4,52 +4,47 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc"
 
-	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/proc"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
 )
 
 const (
-	bareDriverFlag = "bare-driver"
-	bareDriverName = "bare.csi.example.com"
-	proxyRounds    = 10
-	callsPerRound  = 3200
+	proxyRounds   = 10
+	callsPerRound = 3200
 )
 
 type call func(context.Context, csi.ControllerClient) error
 
 func (b *bench) proxy() {
 	b.inWorld(testbed.Options{Manual: true, Driver: simdriver.Config{Name: bareDriverName}}, func(w *testbed.World) {
-		c := w.NewController()
-		self, err := os.Executable()
-		w.Must(err)
-		driver := proc.New(proc.Spec{
-			Name: "driver", Path: self, Args: []string{"-" + bareDriverFlag, c.Driver.Socket}, LogPath: filepath.Join(w.Dir, "driver.log"),
-		})
-		w.Must(errors.Join(driver.Start(), c.Sidecar.Start()))
-		defer driver.Kill()
+		c, bareSocket := w.NewController(), filepath.Join(w.Dir, "bare-proxy.sock")
+		defer startBare(w, c.Driver.Socket, "").Kill()
+		defer startBare(w, bareSocket, c.Driver.Socket).Kill()
+		w.Must(c.Sidecar.Start())
 		c.WaitHealthy("driver")
 		c.WaitHealthy("kubernetes")
 
-		direct, proxied := csi.NewControllerClient(w.Dial(c.Driver.Socket)), csi.NewControllerClient(w.Dial(c.Socket))
+		var clients []csi.ControllerClient
+		for _, socket := range []string{c.Driver.Socket, c.Socket, bareSocket} {
+			clients = append(clients, csi.NewControllerClient(w.Dial(socket)))
+		}
 		compare := func(callers int, do call) (string, float64) {
-			var without, with []time.Duration
+			samples := make([][]time.Duration, len(clients))
 			for range proxyRounds {
-				without = append(without, b.latencies(w, direct, callers, do)...)
-				with = append(with, b.latencies(w, proxied, callers, do)...)
+				for i, client := range clients {
+					samples[i] = append(samples[i], b.latencies(w, client, callers, do)...)
+				}
 			}
-			ratio := median(with).Seconds() / median(without).Seconds()
-			return fmt.Sprintf("%.2fx (%d µs against %d µs)", ratio, median(with).Microseconds(), median(without).Microseconds()), ratio
+			direct, ours, bare := median(samples[0]), median(samples[1]), median(samples[2])
+			ratio := ours.Seconds() / direct.Seconds()
+			return fmt.Sprintf("%.2fx (%d µs against %d µs; a bare proxy %.2fx)", ratio, ours.Microseconds(), direct.Microseconds(), bare.Seconds()/direct.Seconds()), ratio
 		}
 		for _, callers := range []int{1, 64} {
 			measured, ratio := compare(callers, unpublish)
@@ -90,45 +85,4 @@ func publish(ctx context.Context, client csi.ControllerClient) error {
 		VolumeCapability: &csi.VolumeCapability{AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER}},
 	})
 	return err
-}
-
-// bareDriver does no work at all, since any would hide the proxy's share of a call.
-type bareDriver struct {
-	csi.UnimplementedIdentityServer
-	csi.UnimplementedControllerServer
-}
-
-func serveBareDriver(socket string) error {
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
-	if err != nil {
-		return err
-	}
-	server := grpc.NewServer()
-	csi.RegisterIdentityServer(server, bareDriver{})
-	csi.RegisterControllerServer(server, bareDriver{})
-	return server.Serve(listener)
-}
-
-func (bareDriver) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
-	return &csi.ProbeResponse{}, nil
-}
-
-func (bareDriver) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
-	return &csi.GetPluginInfoResponse{Name: bareDriverName}, nil
-}
-
-func (bareDriver) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
-	return &csi.GetPluginCapabilitiesResponse{}, nil
-}
-
-func (bareDriver) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
-	return &csi.ControllerGetCapabilitiesResponse{}, nil
-}
-
-func (bareDriver) ControllerPublishVolume(context.Context, *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
-	return &csi.ControllerPublishVolumeResponse{}, nil
-}
-
-func (bareDriver) ControllerUnpublishVolume(context.Context, *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
-	return &csi.ControllerUnpublishVolumeResponse{}, nil
 }

@@ -156,7 +156,12 @@ func (b *bench) fenceLoadedNode(w *testbed.World, class *storagev1.StorageClass,
 		return gone == fencedVolumes
 	})
 	took := time.Since(start)
-	w.WaitEvent(node.Name, "FailoverComplete")
+	w.Eventually("the node's pods are gone", func() error {
+		if slices.ContainsFunc(w.Pods(), func(pod corev1.Pod) bool { return pod.Spec.NodeName == node.Name }) {
+			return errors.New("some are left")
+		}
+		return nil
+	})
 	return took
 }
 
