@@ -3,6 +3,7 @@ package provision
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -10,12 +11,16 @@ import (
 	"google.golang.org/protobuf/proto"
 	"k8s.io/klog/v2"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/observe"
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/proxy"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
+
+// startUpWait is how long a create waits for the cache before it reads its claim and class live.
+const startUpWait = time.Second
 
 // result is the result label of zonekeeper_placements_total.
 type result string
@@ -83,7 +88,7 @@ func (p *Provisioner) CreateVolume(ctx context.Context, request *csi.CreateVolum
 func (p *Provisioner) prepare(ctx context.Context, c *call) error {
 	// Until the class is found, the request's parameters stand in for it.
 	class := &topology.Class{Name: "of this claim", Parameters: c.request.GetParameters()}
-	state := p.config.Cluster.Settled(ctx)
+	state := p.settled(ctx, startUpWait)
 	found, err := p.find(ctx, c)
 	if found != nil {
 		class = found
@@ -113,10 +118,17 @@ func (p *Provisioner) prepare(ctx context.Context, c *call) error {
 		}
 		p.pass(c)
 		return nil
-	case state.Err() != nil:
-		return c.unavailable(state.Err())
+	}
+	if err := p.settled(ctx, apiTimeout).Err(); err != nil {
+		return c.unavailable(err)
 	}
 	return p.pin(ctx, c, request)
+}
+
+func (p *Provisioner) settled(ctx context.Context, patience time.Duration) cluster.State {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return p.config.Cluster.Settled(ctx)
 }
 
 // find sets the call's claim, and returns its class. Both are nil if there is no such claim.
@@ -202,6 +214,9 @@ func (p *Provisioner) refuseClass(c *call, request placement.Request, problem er
 func (p *Provisioner) pin(ctx context.Context, c *call, request placement.Request) error {
 	var refusal error
 	err := p.settle(ctx, request, true, func(decision placement.Decision, claim *topology.Claim) {
+		if c.mode != policy.PlacementPin && decision.Verdict != placement.Pin {
+			decision.Verdict = placement.Forward // The record that brought it here was of no use.
+		}
 		c.claim, c.result, request.Claim = claim, resultOf(decision.Verdict), claim
 		switch original := c.request.GetAccessibilityRequirements(); decision.Verdict {
 		case placement.Pin:

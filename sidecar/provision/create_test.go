@@ -2,6 +2,7 @@ package provision
 
 import (
 	"math/rand/v2"
+	"net/http"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -9,6 +10,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 )
 
 // pinned runs a test with a claim "data", its pod, and a class under pin.
@@ -42,6 +45,56 @@ func TestAHeldClaimIsWokenByOneWrite(t *testing.T) {
 			t.Errorf("%d writes, want 1", r.writes.Load())
 		}
 	})
+}
+
+// Each write makes the provisioner call again at once, so a claim that would only be refused again must get none.
+func TestNoRefusalBecomesAHotLoop(t *testing.T) {
+	for name, refuse := range map[string]func(*rig, *Provisioner){
+		"a forged record in a class that does not pin": func(r *rig, p *Provisioner) {
+			r.setClass("audit")
+			r.annotate("data", "zonekeeper/pinned", "uid-data/z")
+			r.expect(p, "data", "abc", codes.OK, "abc", codes.OK)
+		},
+		"a lost node where a disk may exist": func(r *rig, p *Provisioner) {
+			r.setClass("audit")
+			r.annotate("data", "volume.kubernetes.io/selected-node", "gone")
+			r.expect(p, "data", "z", codes.Internal, "z", codes.Internal)
+			r.setClass("pin")
+			r.expect(p, "data", "z", codes.OK, "", codes.Unavailable)
+		},
+		"a bad key": func(r *rig, p *Provisioner) {
+			r.setClass("on")
+			r.expect(p, "data", "abc", codes.OK, "", codes.FailedPrecondition)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			pinned(t, func(r *rig) {
+				refuse(r, r.start())
+				before := r.writes.Load()
+				if time.Sleep(time.Hour); r.writes.Load() != before {
+					t.Error("the claim was written to")
+				}
+			})
+		})
+	}
+}
+
+// A real client, since a fake one cannot hang.
+func TestAnAPIThatNeverAnswersStopsOnlyPin(t *testing.T) {
+	pinned(t, func(r *rig) {
+		client, err := kubernetes.NewForConfig(&rest.Config{Transport: silence{}})
+		r.must(err)
+		p := r.startWith(client)
+		r.expect(p, "data", "abc", codes.OK, "", codes.Unavailable, "zonekeeper/placement", "pin")
+		r.expect(p, "data", "abc", codes.OK, "abc", codes.OK)
+	})
+}
+
+type silence struct{}
+
+func (silence) RoundTrip(request *http.Request) (*http.Response, error) {
+	<-request.Context().Done()
+	return nil, request.Context().Err()
 }
 
 func TestWithoutTheAPI(t *testing.T) {

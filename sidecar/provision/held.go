@@ -147,7 +147,7 @@ func (p *Provisioner) wake(ctx context.Context, held *heldClaim) error {
 		claim, request.Claim = latest, latest
 		switch {
 		case p.state(claim.UID).held == nil: // A record has woken it, or a call has taken it over.
-		case decision.Verdict == placement.WaitForPod, decision.Verdict == placement.NoZone, decision.Verdict == placement.Reject:
+		case decision.Verdict == held.verdict, resultOf(decision.Verdict) == resultHeld, decision.Verdict == placement.Reject:
 			p.hold(request, held.parameters, decision)
 			if decision.Verdict != held.verdict {
 				p.recheckSoon()

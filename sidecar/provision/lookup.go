@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	v1 "k8s.io/api/core/v1"
@@ -24,6 +25,9 @@ const (
 	claimNameParameter      = "csi.storage.k8s.io/pvc/name"
 	claimNamespaceParameter = "csi.storage.k8s.io/pvc/namespace"
 )
+
+// apiTimeout leaves time to answer, or to ask the driver, within the provisioner's default deadline of 10 s.
+const apiTimeout = 3 * time.Second
 
 // trimAs is topology.Trim for an object whose kind is known.
 func trimAs[T topology.Object](object runtime.Object) T {
@@ -48,9 +52,6 @@ func (p *Provisioner) findClaim(ctx context.Context, request *csi.CreateVolumeRe
 	if claim != nil && placement.NamesClaim(name, claim.UID) {
 		return claim, nil
 	}
-	if err := p.config.Cluster.State().Err(); err != nil {
-		return nil, err
-	}
 	if !named {
 		return p.searchClaims(ctx, name)
 	}
@@ -64,6 +65,8 @@ func (p *Provisioner) findClaim(ctx context.Context, request *csi.CreateVolumeRe
 
 // readClaim returns nil for a claim that does not exist.
 func (p *Provisioner) readClaim(ctx context.Context, key types.NamespacedName) (*topology.Claim, error) {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
 	claim, err := p.config.Client.CoreV1().PersistentVolumeClaims(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil, unlessNotFound(err)
@@ -81,6 +84,8 @@ func unlessNotFound(err error) error {
 func (p *Provisioner) searchClaims(ctx context.Context, volumeName string) (*topology.Claim, error) {
 	matches := topology.NewSnapshot()
 	err := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+		defer cancel()
 		return p.config.Client.CoreV1().PersistentVolumeClaims("").List(ctx, options)
 	}).EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
 		if claim, ok := object.(*v1.PersistentVolumeClaim); ok && placement.NamesClaim(volumeName, claim.UID) {
@@ -96,6 +101,8 @@ func (p *Provisioner) findClass(ctx context.Context, claim *topology.Claim, para
 	var found *topology.Class
 	p.config.Cluster.View(func(snapshot *topology.Snapshot) { found = snapshot.Class(claim.Class) })
 	if found == nil && claim.Class != "" {
+		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+		defer cancel()
 		live, err := p.config.Client.StorageV1().StorageClasses().Get(ctx, claim.Class, metav1.GetOptions{})
 		if err == nil {
 			found = trimAs[*topology.Class](live)
@@ -137,6 +144,8 @@ func (p *Provisioner) snapshotSources(ctx context.Context, request placement.Req
 // snapshotField returns "" for an object or field that does not exist.
 func (p *Provisioner) snapshotField(ctx context.Context, resource string, key types.NamespacedName, path ...string) (string, error) {
 	kind := schema.GroupVersionResource{Group: "snapshot.storage.k8s.io", Version: "v1", Resource: resource}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
 	object, err := p.config.Dynamic.Resource(kind).Namespace(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
 	if err != nil {
 		return "", unlessNotFound(err)

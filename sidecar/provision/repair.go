@@ -83,6 +83,8 @@ func (r *repairer) write(ctx context.Context, volume *topology.Volume, proof pla
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
 	if _, err := r.config.Client.CoreV1().PersistentVolumes().Patch(ctx, volume.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
 		return unlessNotFound(fmt.Errorf("adding node affinity: %w", err))
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -22,6 +23,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/client-go/tools/record"
@@ -115,6 +117,7 @@ func (r *rig) patchClaim(action clienttesting.Action) (bool, runtime.Object, err
 func (r *rig) setClass(mode string) {
 	class := &storagev1.StorageClass{
 		ObjectMeta: metav1.ObjectMeta{Name: "disk", Annotations: map[string]string{"zonekeeper/placement": mode}}, Provisioner: driverName,
+		AllowedTopologies: []v1.TopologySelectorTerm{{MatchLabelExpressions: []v1.TopologySelectorLabelRequirement{{Key: zoneKey, Values: []string{"a", "b", "c"}}}}},
 	}
 	if r.client.Tracker().Update(storagev1.SchemeGroupVersion.WithResource("storageclasses"), class, "") != nil {
 		r.add(class)
@@ -129,6 +132,13 @@ func (r *rig) addClaims(names ...string) {
 			Spec:       v1.PersistentVolumeClaimSpec{StorageClassName: new("disk")},
 		})
 	}
+}
+
+func (r *rig) annotate(claim, key, value string) {
+	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, key, value)
+	_, err := r.client.CoreV1().PersistentVolumeClaims(namespace).Patch(r.t.Context(), claim, types.MergePatchType, patch, metav1.PatchOptions{})
+	r.must(err)
+	synctest.Wait()
 }
 
 func (r *rig) addPod(claims ...string) {
@@ -146,10 +156,12 @@ func (r *rig) record(claim string) string {
 }
 
 // start runs a replica of the sidecar.
-func (r *rig) start() *Provisioner {
-	cache := cluster.New(r.client)
+func (r *rig) start() *Provisioner { return r.startWith(r.client) }
+
+func (r *rig) startWith(client kubernetes.Interface) *Provisioner {
+	cache := cluster.New(client)
 	p := New(Config{
-		Client: r.client, Cluster: cache, Driver: driverName, Topology: true,
+		Client: client, Cluster: cache, Driver: driverName, Topology: true,
 		Events: observe.NewEvents(klog.Logger{}, &record.FakeRecorder{}), Metrics: observe.NewMetrics("test"),
 	})
 	var running sync.WaitGroup
