@@ -8,6 +8,7 @@ import (
 	"github.com/kubernetes-csi/csi-lib-utils/rpc"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
@@ -71,7 +72,11 @@ func (s *sidecar) watchDriver(ctx context.Context, conn *grpc.ClientConn) {
 		cancel()
 		s.health.Set(observe.Driver, ready)
 		if (first || ready != was) && ctx.Err() == nil {
-			klog.FromContext(ctx).Info("Probed the driver", "ready", ready, "code", status.Code(err).String(), "address", s.options.CSIAddress)
+			cause := status.Code(err).String()
+			if conn.GetState() != connectivity.Ready {
+				cause = status.Convert(err).Message() // Why the dial failed. A driver's own words are not ours to log.
+			}
+			klog.FromContext(ctx).Info("Probed the driver", "ready", ready, "status", cause, "address", s.options.CSIAddress)
 		}
 		was = ready
 
