@@ -16,7 +16,7 @@ CLUSTER := etcd kube-apiserver kube-controller-manager kube-scheduler kubectl cs
 # Runs a program from test/cmd as make's own child, so that it gets Ctrl-C.
 run = go -C test build -o ../bin/$(1) ./cmd/$(1) && exec bin/$(1)
 
-.PHONY: help build demo test lint unit e2e test-oracle test-versions bench bench-failover chaos soak cluster-tools
+.PHONY: help build demo test lint unit e2e test-oracle test-versions bench bench-failover bench-plugin chaos soak cluster-tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -52,6 +52,9 @@ test-versions: ## Run e2e on older releases of Kubernetes
 
 bench-failover: cluster-tools ## Time a failover against stock Kubernetes, in 25 minutes; ARGS=-h lists the options
 	@$(call run,bench-failover) $(ARGS)
+
+bench-plugin: ## Time the plugin's check on dumps of 2,000 and 20,000 pods
+	go test ./cmd/kubectl-zonekeeper/internal/cli -run '^$$' -bench Check -benchtime 3x $(ARGS)
 
 bench: cluster-tools ## Measure what the sidecar costs, against its targets (about 10 minutes)
 	@$(call run,bench) $(ARGS)

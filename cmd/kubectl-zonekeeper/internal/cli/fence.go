@@ -122,7 +122,7 @@ func (f *fenceCommand) confirm(node string) error {
 func recovering(inv *inventory.Inventory, plan diagnose.NodePlan) []*v1.Pod {
 	var pods []*v1.Pod
 	for pod := range inventory.All[*v1.Pod](inv) {
-		if pod.Spec.NodeName == plan.Node && slices.ContainsFunc(plan.Pods, func(p diagnose.PodPlan) bool {
+		if slices.ContainsFunc(plan.Pods, func(p diagnose.PodPlan) bool {
 			return p.Recovers && p.Namespace == pod.Namespace && p.Name == pod.Name
 		}) {
 			pods = append(pods, pod)

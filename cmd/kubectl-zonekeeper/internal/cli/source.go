@@ -44,7 +44,8 @@ func newSource(cmd *cobra.Command) *source {
 // newReadOnlySource adds the flags of the commands that also work on files.
 func newReadOnlySource(cmd *cobra.Command) *source {
 	s := newSource(cmd)
-	cmd.Flags().StringArrayVarP(&s.files, "filename", "f", nil, "read saved kubectl output from `FILE`, a folder or - instead of a cluster; may be repeated")
+	cmd.Flags().StringArrayVarP(&s.files,
+		"filename", "f", nil, "read saved kubectl output from `FILE`, a folder or - instead of a cluster; may be repeated")
 	cmd.Flags().StringVarP(&s.output, "output", "o", "text", "`FORMAT` of the answer: text or json")
 	s.completeFlag("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
 	cmd.PreRunE = func(*cobra.Command, []string) error {

@@ -116,7 +116,8 @@ func (c *Cluster) holding(attachment *topology.Attachment, waiter *topology.Pod)
 	}
 	holders := c.holders(attachment.Node, d)
 	if !c.need(inventory.Node) || len(holders) == 0 && !c.seesUsers(d) {
-		f := d.ref().finding(DiskInUse, Down, fmt.Sprintf("%s is still attached to %s, and the input does not show why.", capital(d.String()), attachment.Node))
+		f := d.ref().finding(DiskInUse, Down,
+			fmt.Sprintf("%s is still attached to %s, and the input does not show why.", capital(d.String()), attachment.Node))
 		f.Outlook = Unknown
 		return []Finding{f.with(each(holders, func(p *topology.Pod) string { return "Pod " + p.Name + " uses it there." })...)}
 	}
@@ -172,11 +173,16 @@ func (c *Cluster) abandoned(attachment *topology.Attachment, node *topology.Node
 	}
 	switch {
 	case node != nil && node.Ready && c.mounted(node.Name, d.Disk):
-		f := c.underWay(DiskNotUnmounted, d.ref(), since, fmt.Sprintf("%s is attached to %s. No pod there uses it, but the kubelet has not unmounted it.", capital(d.String()), node.Name))
+		f := c.underWay(DiskNotUnmounted, d.ref(), since,
+			fmt.Sprintf("%s is attached to %s. No pod there uses it, but the kubelet has not unmounted it.", capital(d.String()), node.Name))
 		return f.with("Kubernetes never forces a detach from a Ready node.").
-			fix(Step{Text: "If it lasts, look on " + node.Name + " for a process that keeps the mount busy, and read the logs of the kubelet and the driver's node pod."})
-	case node != nil && (node.Ready || evacuation.StateOf(node) == evacuation.Fenced):
-		return c.underWay(DetachPending, d.ref(), since, fmt.Sprintf("%s is attached to %s. No pod there uses it, so Kubernetes is about to detach it.", capital(d.String()), node.Name))
+			fix(Step{Text: "If it lasts, look on " + node.Name + " for a process that keeps the mount busy, " +
+				"and read the logs of the kubelet and the driver's node pod."})
+	case evacuation.StateOf(node) == evacuation.Fenced:
+		return c.failoverUnderWay(node).with(capital(d.String()) + " is still attached there, and no pod there uses it.")
+	case node != nil && node.Ready:
+		return c.underWay(DetachPending, d.ref(), since,
+			fmt.Sprintf("%s is attached to %s. No pod there uses it, so Kubernetes is about to detach it.", capital(d.String()), node.Name))
 	}
 	f := stuck(AttachmentOnDeadNode, d.ref(), fmt.Sprintf("%s is still attached to %s, which %s. No pod there uses it.",
 		capital(d.String()), c.located(attachment.Node), c.state(node)))
@@ -220,11 +226,12 @@ func (c *Cluster) inUse(d disk, holder, waiter *topology.Pod) []Finding {
 	if waiter == nil {
 		return nil
 	}
-	f := stuck(DiskInUse, d.ref(), fmt.Sprintf("%s serves one %s at a time, and pod %s on %s is using it.", capital(d.String()), c.unitOfSharing(d), holder.Name, holder.Node))
+	f := stuck(DiskInUse, d.ref(), fmt.Sprintf("%s serves one %s at a time, and pod %s on %s is using it.",
+		capital(d.String()), c.unitOfSharing(d), holder.Name, holder.Node))
 	w := c.workloadOf(waiter)
 	switch {
 	case w != c.workloadOf(holder):
-		if d.volume != nil && !slices.Contains(c.volumesOf(holder), d.volume) {
+		if d.volume != nil && disjoint(c.volumesOf(holder), c.volumesOf(waiter)) {
 			f = f.with("Two PersistentVolumes name the same disk, " + d.Handle + ".")
 		}
 		f = f.fix(Step{Text: fmt.Sprintf("Stop %s, or give %s a claim of its own.", c.workloadOf(holder), w)})
@@ -252,7 +259,8 @@ func onePod(claim *v1.PersistentVolumeClaim) bool {
 }
 
 func (c *Cluster) recreateStrategy(w *workload) Step {
-	return Step{"Stop the old pod before the new one starts.", c.patch(w.ref, "spec.strategy", map[string]any{"type": "Recreate", "rollingUpdate": nil})}
+	return Step{"Stop the old pod before the new one starts.",
+		c.patch(w.ref, "spec.strategy", map[string]any{"type": "Recreate", "rollingUpdate": nil})}
 }
 
 func (c *Cluster) oneReplica(w *workload) Fix {
@@ -279,7 +287,8 @@ func (c *Cluster) attaching(d disk, pod *topology.Pod) []Finding {
 	case attachment.AttachError != nil:
 		return []Finding{c.attachFailing(d, attachment, pod)}
 	}
-	return []Finding{c.awaitAttacher(c.underWay(AttachPending, d.ref(), attachment.Created, fmt.Sprintf("%s is being attached to %s.", capital(d.String()), pod.Node)), attachment)}
+	return []Finding{c.awaitAttacher(c.underWay(AttachPending, d.ref(), attachment.Created,
+		fmt.Sprintf("%s is being attached to %s.", capital(d.String()), pod.Node)), attachment)}
 }
 
 func (c *Cluster) attachFailing(d disk, attachment *topology.Attachment, pod *topology.Pod) Finding {
@@ -320,7 +329,8 @@ func (c *Cluster) overAttachLimit(attachment *topology.Attachment) string {
 func (c *Cluster) detaching(attachment *topology.Attachment) Finding {
 	d := c.diskOf(attachment)
 	if attachment.DetachError == nil {
-		return c.awaitAttacher(c.underWay(DetachPending, d.ref(), attachment.Deleted, fmt.Sprintf("%s is being detached from %s.", capital(d.String()), attachment.Node)), attachment)
+		return c.awaitAttacher(c.underWay(DetachPending, d.ref(), attachment.Deleted,
+			fmt.Sprintf("%s is being detached from %s.", capital(d.String()), attachment.Node)), attachment)
 	}
 	f := stuck(DetachFailing, d.ref(), fmt.Sprintf("Detaching %s from %s has been failing for %s: %s",
 		d, c.located(attachment.Node), c.age(attachment.Deleted), excerpt(attachment.DetachError.Message))).

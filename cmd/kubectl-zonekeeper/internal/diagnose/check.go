@@ -31,6 +31,9 @@ func (c *Cluster) Check(namespace string) Audit {
 		c.need(inventory.Pod)
 	}
 	unserved, gaps := c.unserved()
+	if namespaces := byName[*v1.Namespace](c.inventory); c.inventory.Live && len(namespaces) > 0 && namespace != "" && namespaces[namespace] == nil {
+		gaps = append(gaps, Gap{What: "namespace " + namespace, Why: "it does not exist", Needed: true})
+	}
 	findings := merge(slices.Concat(s.workloadFindings(), s.nodeFindings(), s.storageFindings(), unserved))
 	return Audit{Namespace: namespace, Zones: s.zoneLines(), Findings: withoutEchoes(findings, findings), NotChecked: append(c.gaps(), gaps...)}
 }
@@ -114,9 +117,8 @@ func (s scope) nodeFindings() []Finding {
 			findings = append(findings, s.fenceLeftOn(node))
 		}
 		if node.Ready {
-			findings = append(findings, s.spareRisks(node, sortedPods(slices.DeleteFunc(slices.Clone(s.snapshot.PodsOn(node.Name)), func(p *topology.Pod) bool {
-				return !usesDisks(p) || !s.covers(p.Namespace)
-			})))...)
+			pods := slices.DeleteFunc(sortedPods(s.snapshot.PodsOn(node.Name)), func(p *topology.Pod) bool { return !s.covers(p.Namespace) })
+			findings = append(findings, s.spareRisks(node, pods)...)
 		}
 		if len(s.nodes[node.Name].Status.VolumesAttached) > 0 {
 			s.need(inventory.Attachment)
@@ -138,7 +140,10 @@ func (s scope) storageFindings() []Finding {
 			findings = append(findings, affecting(s.volumeRisks(volume), s.usersOf(volume)...)...)
 		}
 	}
-	for _, claim := range slices.SortedFunc(s.snapshot.Claims(), func(a, b *topology.Claim) int { return cmp.Compare(a.Key().String(), b.Key().String()) }) {
+	byName := func(a, b *topology.Claim) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	}
+	for _, claim := range slices.SortedFunc(s.snapshot.Claims(), byName) {
 		if s.covers(claim.Namespace) && !claim.Terminating && len(s.snapshot.PodsUsing(claim)) == 0 {
 			findings = append(findings, unused(s.unbound(claim, nil))...)
 		}

@@ -37,9 +37,11 @@ func (c *Cluster) claimBlockers(pod *topology.Pod) []Finding {
 func (c *Cluster) claimMissing(pod *topology.Pod, name string) Finding {
 	about := ref{"pvc", pod.Namespace, name}
 	if slices.Contains(c.ephemeralClaims(pod), name) {
-		return c.underWay(ClaimMissing, about, pod.Created, "Kubernetes has not yet made the pod's ephemeral claim "+name+".").fix(c.describe(podRef(pod)))
+		return c.underWay(ClaimMissing, about, pod.Created,
+			"Kubernetes has not yet made the pod's ephemeral claim "+name+".").fix(c.describe(podRef(pod)))
 	}
-	f := stuck(ClaimMissing, about, "Claim "+name+" does not exist in namespace "+pod.Namespace+".").fix(Step{Text: "Create the claim, or correct the pod's claimName."})
+	f := stuck(ClaimMissing, about,
+		"Claim "+name+" does not exist in namespace "+pod.Namespace+".").fix(Step{Text: "Create the claim, or correct the pod's claimName."})
 	if c.workloadOf(pod).kind == kindStatefulSet {
 		f = f.fix(c.deletePod(pod, "If it comes from a volumeClaimTemplate, delete the pod: the StatefulSet then makes both, with an empty disk."))
 	}
@@ -69,13 +71,16 @@ func (c *Cluster) unbound(claim *topology.Claim, pod *topology.Pod) []Finding {
 	class := c.snapshot.Class(claim.Class)
 	switch {
 	case class != nil && !class.Immediate && claim.SelectedNode == "" && pod != nil && pod.Node != "":
-		return []Finding{stuck(NodeNameSkipsBinder, podRef(pod), fmt.Sprintf("The pod sets nodeName, which passes the scheduler by, and claim %s waits for the scheduler: class %s binds WaitForFirstConsumer.", claim.Name, class.Name)).
+		return []Finding{stuck(NodeNameSkipsBinder, podRef(pod),
+			fmt.Sprintf("The pod sets nodeName, which passes the scheduler by, and claim %s waits for the scheduler: class %s binds WaitForFirstConsumer.",
+				claim.Name, class.Name)).
 			fix(c.dropNodeName(pod)...).
 			fix(Step{"Tell the claim its node yourself.", c.on("annotate", claimRef(claim), "%s", volumehelper.AnnSelectedNode+"="+pod.Node)})}
 	case class == nil || class.Driver == volumehelper.NotSupportedProvisioner || c.claims[claim.Key()].Spec.Selector != nil:
 		return c.static(claim, class)
 	case claim.SelectedNode != "" && c.need(inventory.Node) && c.snapshot.Node(claim.SelectedNode) == nil:
-		return []Finding{stuck(SelectedNodeGone, claimRef(claim), fmt.Sprintf("Claim %s waits for a disk near node %s, which no longer exists.", claim.Name, claim.SelectedNode)).
+		return []Finding{stuck(SelectedNodeGone, claimRef(claim),
+			fmt.Sprintf("Claim %s waits for a disk near node %s, which no longer exists.", claim.Name, claim.SelectedNode)).
 			fix(Step{"Let the scheduler choose again.", c.on("annotate", claimRef(claim), "%s", volumehelper.AnnSelectedNode+"-")})}
 	}
 	if f, held := c.held(claim, class); held {
@@ -97,16 +102,18 @@ func (c *Cluster) preBound(claim *topology.Claim) []Finding {
 	}
 	switch {
 	case volume == nil && raw.Status.Phase == v1.ClaimBound && !c.inventory.Live:
-		c.neededVolumes[claim.Volume] = true // Kubernetes would have marked the claim Lost, so the dump was cut down.
+		c.noteCutOut("PV " + claim.Volume) // Kubernetes would have marked the claim Lost.
 		return nil
 	case volume == nil:
-		return []Finding{cannot("does not exist").fix(Step{Text: "If the disk still exists, create the PV again. Otherwise delete the claim and make a new one."})}
+		return []Finding{cannot("does not exist").
+			fix(Step{Text: "If the disk still exists, create the PV again. Otherwise delete the claim and make a new one."})}
 	case raw.Status.Phase == v1.ClaimBound || raw.Status.Phase == "":
 		return nil
 	}
 	switch owner := volume.Spec.ClaimRef; {
 	case owner != nil && (owner.Namespace != claim.Namespace || owner.Name != claim.Name):
-		return []Finding{cannot("belongs to claim " + owner.Namespace + "/" + owner.Name).fix(Step{Text: "Use another volume, or clear this one's claimRef if that claim is gone for good."})}
+		return []Finding{cannot("belongs to claim " + owner.Namespace + "/" + owner.Name).
+			fix(Step{Text: "Use another volume, or clear this one's claimRef if that claim is gone for good."})}
 	case owner != nil && owner.UID != "" && owner.UID != claim.UID:
 		return []Finding{cannot("still belongs to an earlier claim of that name").fix(Step{
 			"If its data is meant for this claim, hand it over.",
@@ -115,7 +122,8 @@ func (c *Cluster) preBound(claim *topology.Claim) []Finding {
 	case owner == nil && mismatch(raw, volume) != "":
 		return []Finding{cannot(mismatch(raw, volume)).fix(Step{Text: "Create the claim again, to match the PV."})}
 	}
-	return []Finding{c.underWay(ClaimPending, claimRef(claim), claim.Created, "Claim "+claim.Name+" is being bound to PV "+volume.Name+".").fix(c.describe(claimRef(claim)))}
+	return []Finding{c.underWay(ClaimPending, claimRef(claim), claim.Created,
+		"Claim "+claim.Name+" is being bound to PV "+volume.Name+".").fix(c.describe(claimRef(claim)))}
 }
 
 // mismatch completes the sentence "The volume ..." with why a claim cannot have it, or returns "".
@@ -137,11 +145,13 @@ func mismatch(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume) stri
 func (c *Cluster) static(claim *topology.Claim, class *topology.Class) []Finding {
 	for _, volume := range c.volumes {
 		owner := volume.Spec.ClaimRef
-		if free := owner == nil || owner.UID == "" && owner.Namespace == claim.Namespace && owner.Name == claim.Name; free && mismatch(c.claims[claim.Key()], volume) == "" {
+		if free := owner == nil || owner.UID == "" &&
+			owner.Namespace == claim.Namespace && owner.Name == claim.Name; free && mismatch(c.claims[claim.Key()], volume) == "" {
 			if class != nil && !class.Immediate {
 				return nil
 			}
-			return []Finding{c.underWay(ClaimPending, claimRef(claim), claim.Created, "Claim "+claim.Name+" waits to be bound to an existing PV.").fix(c.describe(claimRef(claim)))}
+			return []Finding{c.underWay(ClaimPending, claimRef(claim), claim.Created,
+				"Claim "+claim.Name+" waits to be bound to an existing PV.").fix(c.describe(claimRef(claim)))}
 		}
 	}
 	why, fix := "has a selector, so no disk is made for it", "Create a PV that matches it."
@@ -153,7 +163,8 @@ func (c *Cluster) static(claim *topology.Claim, class *topology.Class) []Finding
 	case class.Driver == volumehelper.NotSupportedProvisioner:
 		why = "is of class " + class.Name + ", which makes no disks"
 	}
-	return []Finding{stuck(ClaimCannotBind, claimRef(claim), fmt.Sprintf("Claim %s %s, and no free PV matches it.", claim.Name, why)).fix(Step{Text: fix})}
+	return []Finding{stuck(ClaimCannotBind, claimRef(claim),
+		fmt.Sprintf("Claim %s %s, and no free PV matches it.", claim.Name, why)).fix(Step{Text: fix})}
 }
 
 // held asks the sidecar's own question: what does placement do with this claim?
@@ -186,20 +197,24 @@ func (c *Cluster) held(claim *topology.Claim, class *topology.Class) (Finding, b
 }
 
 func (c *Cluster) provisioning(claim *topology.Claim, class *topology.Class, pod *topology.Pod) Finding {
-	if source := claim.Source; source != nil && source.Kind == string(inventory.Claim) && c.sees(inventory.Claim, source.Namespace) && c.snapshot.Claim(source.NamespacedName) == nil {
-		return stuck(ClaimCannotBind, claimRef(claim), fmt.Sprintf("Claim %s is a clone of claim %s, which does not exist.", claim.Name, source.Name)).
+	if source := claim.Source; source != nil && source.Kind == string(inventory.Claim) &&
+		c.sees(inventory.Claim, source.Namespace) && c.snapshot.Claim(source.NamespacedName) == nil {
+		return stuck(ClaimCannotBind, claimRef(claim),
+			fmt.Sprintf("Claim %s is a clone of claim %s, which does not exist.", claim.Name, source.Name)).
 			fix(Step{Text: "Create the source, or create the claim again with another."})
 	}
 	since := claim.Created
 	if pod != nil && !class.Immediate && pod.Created.After(since) {
 		since = pod.Created
 	}
-	f := c.underWay(ClaimPending, claimRef(claim), since, fmt.Sprintf("Claim %s waits for %s to make its disk.", claim.Name, cmp.Or(class.Driver, "its provisioner"))).
+	f := c.underWay(ClaimPending, claimRef(claim), since,
+		fmt.Sprintf("Claim %s waits for %s to make its disk.", claim.Name, cmp.Or(class.Driver, "its provisioner"))).
 		with("The provisioner's errors show only in the claim's Events.")
 	if zone, pinned := placement.RecordedZone(claim); pinned {
 		f = f.with("It is pinned to " + inWords([]string{zone}) + ".")
 	}
-	if c.inventory.Has(inventory.Registration) && !slices.ContainsFunc(c.snapshot.Nodes(), func(n *topology.Node) bool { return c.snapshot.DriverOn(n.Name, class.Driver) != nil }) {
+	if c.inventory.Has(inventory.Registration) &&
+		!slices.ContainsFunc(c.snapshot.Nodes(), func(n *topology.Node) bool { return c.snapshot.DriverOn(n.Name, class.Driver) != nil }) {
 		f = f.with("No node has a CSI driver of that name: see whether it is installed.")
 	}
 	return f.fix(c.describe(claimRef(claim)))

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
 
@@ -18,21 +19,36 @@ func (c *Cluster) classRisks(class *topology.Class) []Finding {
 		return nil
 	}
 	var findings []Finding
-	proxied := !c.sidecars.absent(class.Driver) && !c.sidecars.standalone(class.Driver)
+	// A sidecar outside the cluster shows only by its records.
+	proxied := !c.sidecars.standalone(class.Driver) && (!c.sidecars.absent(class.Driver) || c.hasRecords(class))
 	pin := Step{"Have csi-zonekeeper place its disks.", c.on("annotate", classRef(class.Name), "--overwrite %s", policy.PlacementKey+"=pin")}
 	pinned := proxied && classPolicy.Placement == policy.PlacementPin && classPolicy.Immediate != policy.ImmediateAllow
 	if class.Immediate && !pinned && c.choosesZone(class, classPolicy) {
-		f := classRef(class.Name).finding(ImmediateClass, Risk, "Class "+class.Name+" binds Immediate: a disk's zone is chosen without regard to its pod, or to the pod's other disks.").
+		f := classRef(class.Name).finding(ImmediateClass, Risk,
+			"Class "+class.Name+" binds Immediate: a disk's zone is chosen without regard to its pod, or to the pod's other disks.").
 			fix(Step{Text: "Create the class again with volumeBindingMode: WaitForFirstConsumer. Existing volumes are not affected."})
 		if proxied && classPolicy.Placement != policy.PlacementPin {
 			f = f.fix(pin)
 		}
 		findings = append(findings, f)
 	}
-	if classPolicy.Placement == policy.PlacementAudit && proxied && c.sidecars.present(class.Driver) {
-		findings = append(findings, classRef(class.Name).finding(ClassInAudit, Note, "Class "+class.Name+" is in audit: csi-zonekeeper reports misplaced disks, and changes nothing.").fix(pin))
+	// Where only a Lease shows the sidecar, its default mode is not known.
+	stated, _ := policy.Of(class, policy.PlacementOff)
+	known := slices.ContainsFunc(c.sidecars.serving(class.Driver), isProxy) || stated.Placement == policy.PlacementAudit
+	if classPolicy.Placement == policy.PlacementAudit && proxied && known {
+		findings = append(findings, classRef(class.Name).finding(ClassInAudit, Note,
+			"Class "+class.Name+" is in audit: csi-zonekeeper reports misplaced disks, and changes nothing.").fix(pin))
 	}
 	return findings
+}
+
+func (c *Cluster) hasRecords(class *topology.Class) bool {
+	for claim := range c.snapshot.Claims() {
+		if _, recorded := placement.RecordedZone(claim); recorded && claim.Class == class.Name {
+			return true
+		}
+	}
+	return false
 }
 
 // choosesZone reports whether a class's disks can end up in one of several zones.
@@ -63,7 +79,8 @@ func (c *Cluster) unserved() (findings []Finding, gaps []Gap) {
 		return nil, []Gap{{What: "whether csi-zonekeeper runs for " + strings.Join(unknown, ", "), Why: "the driver's pods are not in the input"}}
 	}
 	for _, driver := range unknown {
-		findings = append(findings, ref{kind: "csidriver", name: driver}.finding(NoZonekeeper, Note, "No csi-zonekeeper runs for "+driver+", so its disks are placed and moved by stock Kubernetes.").
+		findings = append(findings, ref{kind: "csidriver", name: driver}.finding(NoZonekeeper, Note,
+			"No csi-zonekeeper runs for "+driver+", so its disks are placed and moved by stock Kubernetes.").
 			fix(Step{"Add it to the driver's controller, or run it standalone.", "kubectl zonekeeper inject --help"}))
 	}
 	return findings, nil

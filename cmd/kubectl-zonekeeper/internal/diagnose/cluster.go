@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,6 +34,7 @@ type Cluster struct {
 	claims  map[types.NamespacedName]*v1.PersistentVolumeClaim
 	volumes map[string]*v1.PersistentVolume
 	drivers map[string]*storagev1.CSIDriver
+	leases  map[types.NamespacedName]*coordinationv1.Lease
 
 	workloads map[ref]*workload
 	// seen holds the namespaces of which some pod or claim is known.
@@ -41,9 +43,11 @@ type Cluster struct {
 	attachers []*v1.Pod
 
 	// What the diagnosis has asked for and not found in the input.
-	needed                          map[inventory.Kind]bool
-	neededNamespaces, neededVolumes map[string]bool
+	needed                   map[inventory.Kind]bool
+	neededNamespaces, cutOut map[string]bool
+	misses                   int
 
+	zonalDrivers  map[string]bool
 	zonesByDriver map[string]driverZones
 	nodeZones     map[string]string
 	volumeZones   map[*topology.Volume][]string
@@ -69,10 +73,12 @@ func New(inv *inventory.Inventory, flags ...string) *Cluster {
 		claims:           byKey[*v1.PersistentVolumeClaim](inv),
 		volumes:          byName[*v1.PersistentVolume](inv),
 		drivers:          byName[*storagev1.CSIDriver](inv),
+		leases:           byKey[*coordinationv1.Lease](inv),
 		seen:             map[string]bool{},
 		needed:           map[inventory.Kind]bool{},
 		neededNamespaces: map[string]bool{},
-		neededVolumes:    map[string]bool{},
+		cutOut:           map[string]bool{},
+		zonalDrivers:     map[string]bool{},
 		zonesByDriver:    map[string]driverZones{},
 		volumeZones:      map[*topology.Volume][]string{},
 		reached:          map[string][]*topology.Node{},

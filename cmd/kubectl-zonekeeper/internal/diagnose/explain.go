@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
@@ -81,8 +82,11 @@ func (c *Cluster) Explain(target Target, namespace string) (Explanation, error) 
 	}
 	for _, pod := range pods {
 		c.needStorageOf(pod)
-		e.Status = append(e.Status, c.status(pod))
-		e.Findings = append(e.Findings, c.blockers(pod)...)
+		blockers := c.blockers(pod)
+		e.Status, e.Findings = append(e.Status, c.status(pod)), append(e.Findings, blockers...)
+		if said := condition(c.pods[pod.Key()], v1.PodScheduled).Message; len(blockers) == 0 && pod.Node == "" && said != "" {
+			e.Status = append(e.Status, "The scheduler last said "+excerpt(said)+".")
+		}
 	}
 	if about.kind != kindPod {
 		e.Findings = slices.DeleteFunc(e.Findings, func(f Finding) bool { return f.Severity == Note && f.Outlook == Stuck })
@@ -115,7 +119,9 @@ func (e *Explanation) judge() {
 
 func (c *Cluster) find(target Target, namespace string) (ref, error) {
 	var elsewhere []string
-	kind := map[string]inventory.Kind{kindPod: inventory.Pod, kindClaim: inventory.Claim, kindStatefulSet: inventory.StatefulSet, kindDeployment: inventory.Deployment}[target.kind]
+	kind := map[string]inventory.Kind{
+		kindPod: inventory.Pod, kindClaim: inventory.Claim, kindStatefulSet: inventory.StatefulSet, kindDeployment: inventory.Deployment,
+	}[target.kind]
 	for _, r := range c.all(target.kind) {
 		if r.name == target.name {
 			if r.namespace == namespace {
@@ -137,8 +143,12 @@ func (c *Cluster) find(target Target, namespace string) (ref, error) {
 		return ref{}, fmt.Errorf("cannot find %s, as no %s are known: %s", what, plural(kind), why)
 	}
 	for _, other := range []string{kindStatefulSet, kindDeployment, kindClaim} {
-		if slices.ContainsFunc(c.all(other), func(r ref) bool { return r.name == target.name }) {
-			return ref{}, fmt.Errorf("%s not found: did you mean %s/%s?", what, other, target.name)
+		for _, r := range c.all(other) {
+			// A StatefulSet may not have made the pod yet.
+			ordinal := other == kindStatefulSet && strings.TrimRight(target.name, "0123456789") == r.name+"-"
+			if (r.name == target.name || ordinal) && cmp.Or(namespace, r.namespace) == r.namespace {
+				return ref{}, fmt.Errorf("%s not found: did you mean %s?", what, r)
+			}
 		}
 	}
 	return ref{}, fmt.Errorf("%s not found in %s", what, cmp.Or(prefixed("namespace ", namespace), "any namespace"))
@@ -201,7 +211,9 @@ func (c *Cluster) explainClaim(e *Explanation, claim *topology.Claim) []*topolog
 }
 
 func (c *Cluster) awaitsConsumer(claim *topology.Claim) Finding {
-	f := claimRef(claim).finding(ClaimPending, Note, fmt.Sprintf("Class %s binds WaitForFirstConsumer, so claim %s gets its disk when a pod uses it. That is normal.", claim.Class, claim.Name))
+	f := claimRef(claim).finding(ClaimPending, Note,
+		fmt.Sprintf("Class %s binds WaitForFirstConsumer, so claim %s gets its disk when a pod uses it. That is normal.",
+			claim.Class, claim.Name))
 	f.Outlook = Waiting
 	return f
 }

@@ -21,6 +21,7 @@ func (c *Cluster) need(kind inventory.Kind) bool {
 		return true
 	}
 	c.needed[kind] = true
+	c.misses++
 	return false
 }
 
@@ -30,10 +31,17 @@ func (c *Cluster) needIn(kind inventory.Kind, namespace string) bool {
 		return true
 	}
 	c.needed[kind] = true
+	c.misses++
 	if !c.inventory.Live && !c.seen[namespace] {
 		c.neededNamespaces[namespace] = true
 	}
 	return false
+}
+
+// noteCutOut notes that the answer depends on something that exists, as other objects show, and is not in the dump.
+func (c *Cluster) noteCutOut(what string) {
+	c.cutOut[what] = true
+	c.misses++
 }
 
 func (c *Cluster) sees(kind inventory.Kind, namespace string) bool {
@@ -76,8 +84,8 @@ func (c *Cluster) gaps() []Gap {
 			Needed: slices.ContainsFunc(unseen, func(namespace string) bool { return c.neededNamespaces[namespace] }),
 		})
 	}
-	if len(c.neededVolumes) > 0 {
-		gaps = append(gaps, Gap{What: "PV " + list(sortedKeys(c.neededVolumes)), Why: "bound, but not in the dump", Needed: true})
+	if len(c.cutOut) > 0 {
+		gaps = append(gaps, Gap{What: list(sortedKeys(c.cutOut)), Why: "left out of the dump", Needed: true})
 	}
 	return gaps
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
@@ -95,7 +96,8 @@ func (c *Cluster) keptOnDownNode(pod *topology.Pod, node *topology.Node) []Findi
 	tolerates := !pod.Terminating && pod.Tolerates(taint)
 	switch state := evacuation.StateOf(node); {
 	case state == evacuation.Virtual:
-		return []Finding{stuck(VirtualNodeDown, nodeRef(node.Name), "Virtual node "+node.Name+" has been "+c.outage(node)+". Its pods may well be running, so it cannot be fenced.").
+		return []Finding{stuck(VirtualNodeDown, nodeRef(node.Name),
+			"Virtual node "+node.Name+" has been "+c.outage(node)+". Its pods may well be running, so it cannot be fenced.").
 			fix(Step{Text: "Bring back the virtual kubelet that runs " + node.Name + "."})}
 	case state == evacuation.Unfenced && tolerates:
 		return []Finding{c.notFenced(pod, node), c.toleratesFence(pod, node)}
@@ -111,12 +113,19 @@ func (c *Cluster) keptOnDownNode(pod *topology.Pod, node *topology.Node) []Findi
 		}
 		return []Finding{f.fix(Step{"Add the effect NoExecute.", c.kubectl("zonekeeper fence %s", node.Name)})}
 	}
-	return []Finding{c.underWay(FailoverUnderWay, nodeRef(node.Name), taintedAt(node, v1.TaintNodeOutOfService),
-		node.Name+" is fenced, and its pods and disks are being moved. That normally takes under a minute.")}
+	return []Finding{c.failoverUnderWay(node).with("Pod " + pod.Name + " is still there.")}
+}
+
+func (c *Cluster) failoverUnderWay(node *topology.Node) Finding {
+	f := c.underWay(FailoverUnderWay, nodeRef(node.Name), taintedAt(node, v1.TaintNodeOutOfService),
+		node.Name+" is fenced, and its pods and disks are being moved. That normally takes under a minute.")
+	f.Severity = Down
+	return f.fix(Step{Text: "If it lasts, see whether kube-controller-manager runs. Before 1.26 it ignores the taint."})
 }
 
 func (c *Cluster) notFenced(pod *topology.Pod, node *topology.Node) Finding {
-	f := stuck(NodeNotFenced, nodeRef(node.Name), fmt.Sprintf("%s %s. Until it returns or is fenced, it keeps its pods and their disks.", c.located(node.Name), c.state(node)))
+	f := stuck(NodeNotFenced, nodeRef(node.Name),
+		fmt.Sprintf("%s %s. Until it returns or is fenced, it keeps its pods and their disks.", c.located(node.Name), c.state(node)))
 	switch {
 	case !pod.Terminating:
 		f = f.with("Pod " + pod.Name + " is there, whatever its status says. Eviction will only make it Terminating.")
@@ -125,7 +134,8 @@ func (c *Cluster) notFenced(pod *topology.Pod, node *topology.Node) Finding {
 	default:
 		f = f.with("Pod " + pod.Name + " is Terminating there, and nothing confirms that it has stopped.")
 	}
-	if !c.reusesNames(pod) && !slices.ContainsFunc(c.attachedOn(node.Name, pod), func(d disk) bool { return d.volume == nil || d.volume.SingleNode }) {
+	if !c.reusesNames(pod) &&
+		!slices.ContainsFunc(c.attachedOn(node.Name, pod), func(d disk) bool { return d.volume == nil || d.volume.SingleNode }) {
 		// Its replacement needs nothing that it holds.
 		f.Details = []string{"Pod " + pod.Name + " holds no disk there that its replacement needs."}
 		if left, ends := c.evictedIn(pod, node); pod.Terminating {
@@ -137,7 +147,21 @@ func (c *Cluster) notFenced(pod *topology.Pod, node *topology.Node) Finding {
 	if slices.ContainsFunc(node.Taints, func(t v1.Taint) bool { return t.Key == v1.TaintNodeOutOfService }) {
 		f = f.with("Its out-of-service taint has the effect PreferNoSchedule, which does not fence.")
 	}
+	if c.heartbeats(node) {
+		return f.with("Its kubelet is renewing its Lease, so the machine is running. Do not fence it as it is.").
+			fix(Step{"See why the kubelet reports that it is not Ready.", c.on("describe", nodeRef(node.Name), "")}).fix(c.fenceSteps(node.Name)...)
+	}
 	return f.fix(c.fenceSteps(node.Name)...).fix(Step{Text: "Bring " + node.Name + " back."})
+}
+
+// heartbeats reports whether a node's kubelet has lately renewed its Lease, and has done so since the node went down.
+func (c *Cluster) heartbeats(node *topology.Node) bool {
+	lease := c.leases[types.NamespacedName{Namespace: v1.NamespaceNodeLease, Name: node.Name}]
+	if lease == nil || lease.Spec.RenewTime == nil {
+		return false
+	}
+	renewed := lease.Spec.RenewTime.Time
+	return c.inventory.Now.Sub(renewed) < 20*time.Second && !node.ReadyChanged.IsZero() && renewed.Sub(node.ReadyChanged) > time.Second
 }
 
 // evictedIn returns when taint eviction will delete a pod, and false if it never will.
@@ -190,15 +214,17 @@ func (c *Cluster) toleratesFence(pod *topology.Pod, node *topology.Node) Finding
 		f = f.with("Deleting it is not enough: its replacement can be scheduled to " + node.Name + " again.")
 		fix = Fix{c.dropToleration(w, taint)}
 	}
-	text := "Force-delete the pod."
 	if !evacuation.Tainted(node) {
-		// The command is unsafe until then, and nothing in it would say so.
+		// Forcing is unsafe until then, and this delete is harmless if it comes early.
 		return f.fix(append(fix, Step{"Once " + node.Name + " is fenced, delete the pod.", c.on("delete", podRef(pod), "--wait=false")})...)
 	}
+	text := "Force-delete the pod."
 	if w.bare() {
 		text += " No controller owns it: create it again, without that toleration."
 	}
-	return f.fix(append(fix, Step{text, c.on("delete", podRef(pod), "--force --grace-period=0")})...)
+	// By name alone, it could hit a replacement that already runs on a live node.
+	selector := "metadata.name=" + pod.Name + ",spec.nodeName=" + node.Name
+	return f.fix(append(fix, Step{text, c.kubectl("delete pod -n %s --field-selector %s --force --grace-period=0", pod.Namespace, selector)})...)
 }
 
 func toleranceText(pod *topology.Pod, taint v1.Taint) string {
@@ -249,7 +275,8 @@ func (c *Cluster) onDeletedNode(pod *topology.Pod) []Finding {
 
 // fenceLeftOn reports a node that has the taint and is Ready.
 func (c *Cluster) fenceLeftOn(node *topology.Node) Finding {
-	f := stuck(FenceLeftOn, nodeRef(node.Name), c.located(node.Name)+" is Ready and has the out-of-service taint. It takes no pods, and its disks are detached without waiting for an unmount.")
+	f := stuck(FenceLeftOn, nodeRef(node.Name), c.located(node.Name)+" is Ready and has the out-of-service taint.").
+		with("It takes no pods, and its disks are detached without waiting for an unmount.")
 	if left := evacuation.Leftovers(c.snapshot, node.Name); len(left) > 0 {
 		f = f.with("These must go before the taint does: " + list(left) + ".")
 	}

@@ -225,7 +225,8 @@ func (c *Cluster) remedy(pod *topology.Pod, r refusal) Fix {
 			case isFence(o):
 				fix = append(fix, c.unfenceStep(name))
 			case reportsTrouble(taint):
-				fix = append(fix, Step{"Deal with what taint " + taint.Key + " reports of " + name + ". Do not tolerate it.", c.on("describe", nodeRef(name), "")})
+				fix = append(fix, Step{"Deal with what taint " + taint.Key + " reports of " + name + ". Do not tolerate it.",
+					c.on("describe", nodeRef(name), "")})
 			default:
 				taints = append(taints, taint)
 			}

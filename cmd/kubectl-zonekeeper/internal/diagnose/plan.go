@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -113,18 +112,54 @@ func (c *Cluster) planNode(forecast evacuation.Plan, lost []string) NodePlan {
 			continue
 		}
 		i := slices.IndexFunc(forecast.Pods, func(p evacuation.PodPlan) bool { return p.Pod == pod })
-		if tolerates := !pod.Terminating && pod.Tolerates(taint); tolerates {
+		switch {
+		case !pod.Terminating && pod.Tolerates(taint):
 			plan.Pods = append(plan.Pods, c.planTolerant(pod, forecast.Node))
-		} else if i >= 0 && forecast.Pods[i].Verdict != evacuation.Stays {
+		case i >= 0 && forecast.Pods[i].Verdict != evacuation.Stays:
 			plan.Pods = append(plan.Pods, c.planPod(forecast.Pods[i], lost))
-		} else {
+		default:
 			plan.Pods = append(plan.Pods, c.planPod(c.leftToKubernetes(pod, lost), lost))
 		}
 	}
-	switch forecast.State {
+	plan.Pods = append(plan.Pods, c.planWaiters(forecast, lost)...)
+	c.advise(&plan)
+	return plan
+}
+
+// planWaiters returns the pods that have already gone to another node, and wait there for a disk left behind.
+func (c *Cluster) planWaiters(forecast evacuation.Plan, lost []string) []PodPlan {
+	var plans []PodPlan
+	for _, attachment := range forecast.Attachments {
+		d := c.diskOf(attachment.Attachment)
+		if !attachment.Goes || d.volume == nil || !d.volume.SingleNode || len(c.holders(forecast.Node.Name, d)) > 0 {
+			continue
+		}
+		for _, pod := range c.usersOf(d.volume) {
+			if pod.Node == "" || pod.Terminating || slices.Contains(lost, pod.Node) ||
+				slices.ContainsFunc(plans, func(p PodPlan) bool { return p.Namespace == pod.Namespace && p.Name == pod.Name }) {
+				continue
+			}
+			plan := PodPlan{Namespace: pod.Namespace, Name: pod.Name, Verdict: evacuation.Moves, To: pod.Node, Recovers: true}
+			plan.Reasons = []string{"it is already there, and waits for " + d.String()}
+			for _, reason := range attachment.Reasons {
+				plan.Verdict, plan.Recovers, plan.Reasons = evacuation.Blocked, false, append(plan.Reasons, reason.Message)
+			}
+			plans = append(plans, plan)
+		}
+	}
+	return plans
+}
+
+func (c *Cluster) advise(plan *NodePlan) {
+	switch name := plan.Node; plan.State {
 	case evacuation.Unfenced:
 		plan.Summary += " I cannot tell whether it is off. Fencing a running node can corrupt its disks."
-		plan.Next = Fix{{"Once it is off:", c.kubectl("zonekeeper fence %s", name)}, {"After the repair:", c.kubectl("zonekeeper unfence %s", name)}}
+		taint := evacuation.Taint(v1.TaintEffectNoExecute)
+		plan.Next = Fix{
+			{"Once it is off:", c.kubectl("zonekeeper fence %s", name)},
+			{"Or by hand:", c.kubectl("taint node %s %s", name, taint.ToString())},
+			{"After the repair:", c.kubectl("zonekeeper unfence %s", name)},
+		}
 	case evacuation.Healthy:
 		plan.Summary += " This is what would happen if it died and were fenced."
 	case evacuation.Fenced, evacuation.TaintedReady:
@@ -132,7 +167,6 @@ func (c *Cluster) planNode(forecast evacuation.Plan, lost []string) NodePlan {
 	case evacuation.Virtual, evacuation.Missing:
 		plan.Summary += " It cannot be fenced: this is where its pods could go."
 	}
-	return plan
 }
 
 func (c *Cluster) planTolerant(pod *topology.Pod, node *topology.Node) PodPlan {
@@ -141,7 +175,12 @@ func (c *Cluster) planTolerant(pod *topology.Pod, node *topology.Node) PodPlan {
 	if c.returns(pod, node) {
 		advice = fmt.Sprintf("it can return to %s if deleted, so edit %s first", node.Name, c.workloadOf(pod))
 	}
-	return PodPlan{Namespace: pod.Namespace, Name: pod.Name, Verdict: evacuation.Stays, Reasons: []string{"it " + toleranceText(pod, taint), advice}}
+	why := "it " + toleranceText(pod, taint)
+	dead := &topology.Node{Taints: []v1.Taint{taint, {Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute}}}
+	if _, ends := c.evictedIn(pod, dead); ends {
+		why += ", until its tolerationSeconds run out"
+	}
+	return PodPlan{Namespace: pod.Namespace, Name: pod.Name, Verdict: evacuation.Stays, Reasons: []string{why, advice}}
 }
 
 // leftToKubernetes stands in for the forecast of a pod that the sidecar does not touch, and that eviction still moves.
@@ -212,6 +251,9 @@ func (c *Cluster) whyNowhere(pod *topology.Pod, lost []string) []string {
 
 func (c *Cluster) caveats(pod *topology.Pod) []string {
 	var caveats []string
+	if node := c.snapshot.Node(pod.Node); node != nil && c.returns(pod, node) {
+		caveats = append(caveats, "but its replacement tolerates the taint, and may be scheduled to "+node.Name+" again")
+	}
 	for _, volume := range c.volumesOf(pod) {
 		if c.lacksAffinity(volume) {
 			caveats = append(caveats, "but PV "+volume.Name+" has no node affinity, so it may be sent where its disk cannot follow")
@@ -233,53 +275,19 @@ func (c *Cluster) aftermath(lost []string) []string {
 	}
 	for _, node := range c.snapshot.Nodes() {
 		zone, found := c.nodeZones[node.Name]
-		if _, hit := left[zone]; found && hit && evacuation.StateOf(node) == evacuation.Healthy && !node.Cordoned && !slices.Contains(lost, node.Name) {
+		if _, hit := left[zone]; found &&
+			hit && evacuation.StateOf(node) == evacuation.Healthy && !node.Cordoned && !slices.Contains(lost, node.Name) {
 			left[zone]++
 		}
 	}
 	warnings := []string{}
 	for _, zone := range sortedKeys(left) {
-		if n := left[zone]; n < 2 {
-			warnings = append(warnings, fmt.Sprintf("Afterwards %s has no %s node.", inWords([]string{zone}), cmp.Or(map[int]string{1: "spare"}[n], "usable")))
+		switch left[zone] {
+		case 0:
+			warnings = append(warnings, "Afterwards "+inWords([]string{zone})+" has no usable node.")
+		case 1:
+			warnings = append(warnings, "Afterwards "+inWords([]string{zone})+" has no spare node.")
 		}
 	}
 	return warnings
-}
-
-// Leftovers returns what is left on a fenced node from before the fence, or is still leaving it.
-func (c *Cluster) Leftovers(name string) ([]string, error) {
-	for _, kind := range []inventory.Kind{inventory.Node, inventory.Attachment} {
-		if why, missing := c.inventory.Missing[kind]; missing {
-			return nil, fmt.Errorf("cannot tell what is left on %s: %s", name, why)
-		}
-	}
-	node := c.snapshot.Node(name)
-	if node == nil {
-		return nil, fmt.Errorf("node %q not found", name)
-	}
-	leaving := evacuation.Leftovers(c.snapshot, name)
-	fenced := taintedAt(node, v1.TaintNodeOutOfService)
-	if fenced.IsZero() && node.Ready {
-		fenced = node.ReadyChanged // kubectl taint does not date a taint.
-	}
-	var left []string
-	for _, attachment := range sortedAttachments(c.snapshot.AttachmentsOn(name)) {
-		d := c.diskOf(attachment)
-		switch holders := c.holders(name, d); {
-		case attachment.DetachError != nil:
-			left = append(left, fmt.Sprintf("%s fails to detach: %s", d, excerpt(attachment.DetachError.Message)))
-		case attachment.Deleting():
-			left = append(left, d.String()+" is still being detached")
-		case len(holders) == 0:
-			left = append(left, d.String()+" is still attached, and Kubernetes should detach it shortly")
-		case fenced.IsZero() || !attachment.Created.After(fenced):
-			left = append(left, fmt.Sprintf("%s is still attached for pod %s; to let it go: %s", d, podKey(holders[0]), c.on("delete", podRef(holders[0]), "")))
-		}
-	}
-	for _, pod := range sortedPods(c.snapshot.PodsOn(name)) {
-		if !pod.Finished && slices.Contains(leaving, "pod "+podKey(pod)) {
-			left = append(left, "pod "+podKey(pod)+" is still Terminating")
-		}
-	}
-	return left, nil
 }

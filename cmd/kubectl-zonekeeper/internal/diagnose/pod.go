@@ -12,13 +12,14 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
-// blockers returns everything that keeps a pod from running, and nothing for one that runs or has completed.
+// blockers returns everything that keeps a pod from running, and nothing for one that runs or has completed. Where the
+// cause may lie in what is missing from the input, it leaves the word to the gaps.
 func (c *Cluster) blockers(pod *topology.Pod) []Finding {
 	return affecting(c.blockersByState(pod), pod)
 }
 
 func (c *Cluster) blockersByState(pod *topology.Pod) []Finding {
-	raw, node := c.pods[pod.Key()], c.snapshot.Node(pod.Node)
+	raw, node, misses := c.pods[pod.Key()], c.snapshot.Node(pod.Node), c.misses
 	switch {
 	case pod.Finished && !pod.Terminating:
 		return c.containers(pod)
@@ -39,7 +40,7 @@ func (c *Cluster) blockersByState(pod *topology.Pod) []Finding {
 		// The kubelet starts nothing until every volume is mounted.
 		return c.containers(pod)
 	}
-	if findings := c.starting(pod, node); len(findings) > 0 {
+	if findings := c.starting(pod, node); len(findings) > 0 || c.misses > misses {
 		return findings
 	}
 	return c.containers(pod)
@@ -106,7 +107,8 @@ func (c *Cluster) reschedule(pod *topology.Pod) Fix {
 }
 
 func (c *Cluster) driverMissing(driver, node string) Finding {
-	return stuck(DriverNotOnNode, nodeRef(node), fmt.Sprintf("Driver %s has not registered on %s, so no disk of its can be attached or mounted there.", driver, node)).
+	return stuck(DriverNotOnNode, nodeRef(node),
+		fmt.Sprintf("Driver %s has not registered on %s, so no disk of its can be attached or mounted there.", driver, node)).
 		with("That is normal for a node's first minute.").fix(c.findNodePlugin(driver, node))
 }
 
@@ -127,7 +129,8 @@ func (c *Cluster) namesNode(pod *topology.Pod) bool {
 
 func (c *Cluster) dropNodeName(pod *topology.Pod) Fix {
 	w := c.workloadOf(pod)
-	return c.thenReplace(pod, c.edit(w, "Remove nodeName from "+w.String()+"; a nodeSelector on kubernetes.io/hostname does its job.", "spec.nodeName", nil))
+	return c.thenReplace(pod, c.edit(w,
+		"Remove nodeName from "+w.String()+"; a nodeSelector on kubernetes.io/hostname does its job.", "spec.nodeName", nil))
 }
 
 // terminating looks at a pod that is being deleted, with no dead node in its way.
@@ -155,7 +158,8 @@ func foreignFinalizers(pod *topology.Pod) []string {
 
 func (c *Cluster) finalizer(pod *topology.Pod) Finding {
 	names := list(foreignFinalizers(pod))
-	f := stuck(PodFinalizer, podRef(pod), fmt.Sprintf("Finalizer %s keeps %s from going away. Deleting it with --force does not help.", names, pod.Name))
+	f := stuck(PodFinalizer, podRef(pod),
+		fmt.Sprintf("Finalizer %s keeps %s from going away. Deleting it with --force does not help.", names, pod.Name))
 	if c.reusesNames(pod) {
 		f = f.with("Its replacement needs its name, so none is made.")
 	} else {

@@ -17,8 +17,8 @@ import (
 // spareRisks looks at some pods of a healthy node, and reports those that no other node could take over.
 func (c *Cluster) spareRisks(node *topology.Node, pods []*topology.Pod) []Finding {
 	var findings []Finding
-	// Finding one node for each is quick, and nearly always works. Only a failure needs the full forecast.
-	world := c.snapshot.WhatIf()
+	// Finding one node for each is quick, and nearly always works. The full forecast settles the doubtful cases.
+	world, moved := c.snapshot.WhatIf(), false
 	for _, pod := range c.snapshot.PodsOn(node.Name) {
 		world.Move(pod, nil)
 	}
@@ -33,11 +33,16 @@ func (c *Cluster) spareRisks(node *topology.Node, pods []*topology.Pod) []Findin
 		fit, nodes := world.Fit(pod), c.nearDisks(pod)
 		if i := slices.IndexFunc(nodes, func(n *topology.Node) bool { return n != node && fit.Allows(n) }); i >= 0 {
 			world.Move(pod, nodes[i])
-		} else if c.stranded(pod) {
+			moved = true
+		} else if orderMatters := moved || attracted(&c.pods[pod.Key()].Spec); !orderMatters || c.stranded(pod) {
 			findings = append(findings, affecting([]Finding{c.noSpare(pod, fit)}, pod)...)
 		}
 	}
 	return findings
+}
+
+func attracted(spec *v1.PodSpec) bool {
+	return spec.Affinity != nil && spec.Affinity.PodAffinity != nil
 }
 
 // shouldOutliveNode is false for a pod that belongs to its node, or whose disks are made anew with it.
@@ -55,7 +60,8 @@ func (c *Cluster) tiedToNode(pod *topology.Pod) (Finding, bool) {
 		}
 	}
 	if w.template != nil && w.template.Spec.NodeName != "" {
-		return w.finding(NoSpareNode, Risk, fmt.Sprintf("%s sets nodeName, so it is down while %s is.", w, pod.Node)).fix(c.dropNodeName(pod)...), true
+		return w.finding(NoSpareNode, Risk,
+			fmt.Sprintf("%s sets nodeName, so it is down while %s is.", w, pod.Node)).fix(c.dropNodeName(pod)...), true
 	}
 	return Finding{}, false
 }
@@ -99,6 +105,9 @@ func (c *Cluster) fenceToleration(w *workload, pods []*topology.Pod) []Finding {
 		return nil
 	}
 	f := w.finding(ToleratesFence, Risk, fmt.Sprintf("%s %s, so fencing a dead node will not free its disks.", w, toleranceText(pods[i], taint)))
+	if wait, ends := toleratedFor(pods[i], taint); ends {
+		f = w.finding(ToleratesFence, Note, fmt.Sprintf("%s tolerates the out-of-service taint for %s, and a failover waits that long.", w, wait))
+	}
 	if w.template != nil && i > 0 {
 		return []Finding{f.with("The template does not: the pods are older than it, or an admission webhook adds the toleration.")}
 	}
@@ -111,9 +120,11 @@ func (c *Cluster) finalizerRisk(w *workload, pods []*topology.Pod) []Finding {
 		return nil
 	}
 	names := list(foreignFinalizers(pods[i]))
-	f := w.finding(HasFinalizer, Risk, fmt.Sprintf("Pods of %s have finalizer %s. After a node fails, no replacement is made until it is removed.", w, names))
+	f := w.finding(HasFinalizer, Risk,
+		fmt.Sprintf("Pods of %s have finalizer %s. After a node fails, no replacement is made until it is removed.", w, names))
 	if w.kind == kindDeployment || w.kind == kindJob {
-		f = w.finding(HasFinalizer, Note, fmt.Sprintf("Pods of %s have finalizer %s. After a node fails they are replaced, but linger until it is removed.", w, names))
+		f = w.finding(HasFinalizer, Note,
+			fmt.Sprintf("Pods of %s have finalizer %s. After a node fails they are replaced, but linger until it is removed.", w, names))
 	}
 	return []Finding{f.fix(Step{Text: "Make sure that the owner of " + names + " releases a pod whose node is dead, or drop the finalizer."})}
 }
@@ -123,7 +134,8 @@ func (c *Cluster) unknownTolerations(w *workload, pods []*topology.Pod) []Findin
 	for _, pod := range pods[:min(len(pods), 2)] {
 		for _, toleration := range pod.Tolerations {
 			if meant, unknown := c.unknownTaintKey(toleration.Key); unknown {
-				findings = append(findings, w.finding(UnknownTolerationKey, Risk, fmt.Sprintf("%s tolerates %s, a taint that Kubernetes never sets, so that toleration does nothing.", w, toleration.Key)).
+				findings = append(findings, w.finding(UnknownTolerationKey, Risk,
+					fmt.Sprintf("%s tolerates %s, a taint that Kubernetes never sets, so that toleration does nothing.", w, toleration.Key)).
 					fix(Step{"Use " + meant + ".", c.on("edit", w.ref, "")}))
 			}
 		}
@@ -168,10 +180,12 @@ func (c *Cluster) sharedDisks(w *workload) []Finding {
 			continue
 		}
 		if w.replicas() > 1 {
-			findings = append(findings, w.finding(SharedDisk, Risk, fmt.Sprintf("The %d replicas of %s share claim %s, which only one node can have.", w.replicas(), w, claim.Name)).
+			findings = append(findings, w.finding(SharedDisk, Risk,
+				fmt.Sprintf("The %d replicas of %s share claim %s, which only one node can have.", w.replicas(), w, claim.Name)).
 				fix(c.oneReplica(w)...).fix(claimEach()))
 		} else if w.deployment != nil && overlaps(w.deployment.Spec.Strategy) {
-			findings = append(findings, w.finding(SharedDisk, Risk, fmt.Sprintf("A rolling update of %s hangs if the new pod gets another node: the old one keeps claim %s.", w, claim.Name)).
+			findings = append(findings, w.finding(SharedDisk, Risk,
+				fmt.Sprintf("A rolling update of %s hangs if the new pod gets another node: the old one keeps claim %s.", w, claim.Name)).
 				fix(c.recreateStrategy(w)))
 		}
 	}
@@ -179,7 +193,8 @@ func (c *Cluster) sharedDisks(w *workload) []Finding {
 }
 
 func (w *workload) hasClaimTemplate(name string) bool {
-	return w.statefulSet != nil && slices.ContainsFunc(w.statefulSet.Spec.VolumeClaimTemplates, func(t v1.PersistentVolumeClaim) bool { return t.Name == name })
+	return w.statefulSet != nil &&
+		slices.ContainsFunc(w.statefulSet.Spec.VolumeClaimTemplates, func(t v1.PersistentVolumeClaim) bool { return t.Name == name })
 }
 
 func (c *Cluster) attachesToOneNode(claim *v1.PersistentVolumeClaim) bool {
@@ -191,7 +206,7 @@ func (c *Cluster) attachesToOneNode(claim *v1.PersistentVolumeClaim) bool {
 
 // onOneNode reports whether a template keeps its pods together.
 func onOneNode(spec *v1.PodSpec) bool {
-	return spec.NodeName != "" || spec.NodeSelector[v1.LabelHostname] != "" || spec.Affinity != nil && spec.Affinity.PodAffinity != nil &&
+	return spec.NodeName != "" || spec.NodeSelector[v1.LabelHostname] != "" || attracted(spec) &&
 		slices.ContainsFunc(spec.Affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution, func(t v1.PodAffinityTerm) bool {
 			return t.TopologyKey == v1.LabelHostname
 		})
@@ -227,7 +242,10 @@ func (c *Cluster) oneZone(w *workload, pods []*topology.Pod) []Finding {
 	if zones = distinct(zones); len(zones) != 1 || len(distinct(volumes)) < 2 {
 		return nil
 	}
-	return []Finding{w.finding(DisksInOneZone, Risk, fmt.Sprintf("The disks of all %d replicas of %s are in %s, so an outage of that zone takes them all.", len(pods), w, inWords(zones))).
-		fix(Step{"Add a topology spread constraint over " + v1.LabelTopologyZone + ", with whenUnsatisfiable: ScheduleAnyway. A strict one would strand the pods whose disks exist.", c.on("edit", w.ref, "")},
+	return []Finding{w.finding(DisksInOneZone, Risk,
+		fmt.Sprintf("The disks of all %d replicas of %s are in %s, so an outage of that zone takes them all.", len(pods), w, inWords(zones))).
+		fix(Step{"Add a topology spread constraint over " + v1.LabelTopologyZone + ", with whenUnsatisfiable: ScheduleAnyway. " +
+			"A strict one would strand the pods whose disks exist.",
+			c.on("edit", w.ref, "")},
 			Step{Text: "Then give replicas a new claim, one at a time, letting each copy its data from the others."})}
 }

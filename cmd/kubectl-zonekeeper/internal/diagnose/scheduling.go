@@ -15,6 +15,7 @@ import (
 
 // unscheduled looks at a pod that has no node.
 func (c *Cluster) unscheduled(pod *topology.Pod) []Finding {
+	misses := c.misses
 	findings := c.claimBlockers(pod)
 	if c.need(inventory.Node) {
 		findings = append(findings, c.unplaceable(pod)...)
@@ -24,7 +25,7 @@ func (c *Cluster) unscheduled(pod *topology.Pod) []Finding {
 			findings = append(findings, c.wantedElsewhere(volume, pod)...)
 		}
 	}
-	if len(findings) == 0 || pod.Gated {
+	if len(findings) == 0 && c.misses == misses || pod.Gated {
 		findings = append(findings, c.notScheduled(pod))
 	}
 	return findings
@@ -68,7 +69,8 @@ func (c *Cluster) notScheduled(pod *topology.Pod) Finding {
 		f = f.with(c.located(node.Name) + " can run it.")
 	}
 	if said := condition(raw, v1.PodScheduled); said.Message != "" {
-		f = f.with("The scheduler last said " + excerpt(said.Message) + ". It tries again within 5m. I do not check storage capacity, devices or scheduler plugins.")
+		f = f.with("The scheduler last said "+excerpt(said.Message)+".",
+			"It tries again within 5m. I do not check storage capacity, devices or scheduler plugins.")
 	} else {
 		f = f.with("Scheduler " + cmp.Or(raw.Spec.SchedulerName, v1.DefaultSchedulerName) + " has not looked at it. If that lasts, see whether it runs.")
 	}
@@ -129,9 +131,11 @@ func (c *Cluster) splitDisks(pod *topology.Pod) (Finding, bool) {
 			if !c.apart(a, b) {
 				continue
 			}
-			return stuck(DisksInTwoZones, podRef(pod), fmt.Sprintf("%s is %s and %s is %s. No node can ever have both.", capital(diskName(a)), c.place(a), diskName(b), c.place(b))).
+			return stuck(DisksInTwoZones, podRef(pod),
+				fmt.Sprintf("%s is %s and %s is %s. No node can ever have both.", capital(diskName(a)), c.place(a), diskName(b), c.place(b))).
 				with(c.whySplit(a, b)).
-				fix(Step{Text: "If one of the two holds no data yet, delete that claim and the pod, and let them be made again under a class that binds WaitForFirstConsumer or has zonekeeper/placement=pin."}).
+				fix(Step{Text: "If one of the two holds no data yet, delete that claim and the pod, and let them be made again " +
+					"under a class that binds WaitForFirstConsumer or has zonekeeper/placement=pin."}).
 				fix(Step{Text: "Otherwise restore a snapshot or backup of one to a new claim in the zone of the other."}), true
 		}
 	}
@@ -172,8 +176,9 @@ func (c *Cluster) selectorConflict(pod *topology.Pod) (Finding, bool) {
 	if len(admitted) == 0 || slices.ContainsFunc(admitted, selected) || !slices.ContainsFunc(c.snapshot.Nodes(), selected) {
 		return Finding{}, false
 	}
-	return stuck(SelectorConflict, podRef(pod), fmt.Sprintf("Its nodeSelector asks for %s and its node affinity for %s. Both must hold, and no node has both.",
-		labelsText(spec.NodeSelector), selectorText(affinity))).
+	return stuck(SelectorConflict, podRef(pod),
+		fmt.Sprintf("Its nodeSelector asks for %s and its node affinity for %s. Both must hold, and no node has both.",
+			labelsText(spec.NodeSelector), selectorText(affinity))).
 		fix(c.rework(pod, "Remove or correct one of the two in "+c.workloadOf(pod).String()+".")...), true
 }
 
@@ -215,7 +220,8 @@ func (c *Cluster) refusedByNodes(pod *topology.Pod) []Finding {
 		return nil
 	}
 	tie := c.tie(pod)
-	if tie != nil && len(localTo(tie)) == 0 && len(c.zonesOfVolume(tie)) > 0 && !slices.ContainsFunc(refusals, func(r refusal) bool { return r.node.Ready }) {
+	if tie != nil && len(localTo(tie)) == 0 &&
+		len(c.zonesOfVolume(tie)) > 0 && !slices.ContainsFunc(refusals, func(r refusal) bool { return r.node.Ready }) {
 		zones := c.zonesOfVolume(tie)
 		if inZone := c.nodesIn(tie.Driver, zones); !slices.ContainsFunc(inZone, func(n *topology.Node) bool { return n.Ready }) {
 			return []Finding{c.emptyZone(zones, inZone).with(capital(diskName(tie)) + " is there.")}
@@ -225,7 +231,8 @@ func (c *Cluster) refusedByNodes(pod *topology.Pod) []Finding {
 	switch {
 	case tie == nil:
 	case c.selectsElsewhere(pod, refusals):
-		f = stuck(SelectorAgainstDisk, podRef(pod), fmt.Sprintf("%s is %s, and the pod's nodeSelector or node affinity admits only nodes elsewhere.", capital(diskName(tie)), c.place(tie)))
+		f = stuck(SelectorAgainstDisk, podRef(pod),
+			fmt.Sprintf("%s is %s, and the pod's nodeSelector or node affinity admits only nodes elsewhere.", capital(diskName(tie)), c.place(tie)))
 	default:
 		f.Summary = fmt.Sprintf("%s is %s, and no node there takes this pod.", capital(diskName(tie)), c.place(tie))
 	}
@@ -239,7 +246,8 @@ func (c *Cluster) refusedByNodes(pod *topology.Pod) []Finding {
 		f = f.with(why)
 	}
 	if c.staleRevision(pod) {
-		f.Fixes = append([]Fix{{c.deletePod(pod, "Its StatefulSet has a newer template, and does not replace a stuck pod by itself. Delete the pod.")}}, f.Fixes...)
+		f.Fixes = append([]Fix{{c.deletePod(pod,
+			"Its StatefulSet has a newer template, and does not replace a stuck pod by itself. Delete the pod.")}}, f.Fixes...)
 	}
 	return append([]Finding{f}, c.deadNeighbours(refusals)...)
 }
@@ -268,7 +276,7 @@ func (c *Cluster) roomComing(pod *topology.Pod, refusals []refusal) string {
 		return "The scheduler is making room on " + nominated + "."
 	}
 	for _, r := range refusals {
-		leaving := slices.DeleteFunc(sortedPods(c.snapshot.PodsOn(r.node.Name)), func(p *topology.Pod) bool {
+		leaving := slices.DeleteFunc(slices.Clone(c.snapshot.PodsOn(r.node.Name)), func(p *topology.Pod) bool {
 			return !p.Terminating || c.late(c.pods[p.Key()].DeletionTimestamp.Time)
 		})
 		if !r.node.Ready || len(leaving) == 0 {
@@ -279,7 +287,7 @@ func (c *Cluster) roomComing(pod *topology.Pod, refusals []refusal) string {
 			world.Move(other, nil)
 		}
 		if world.Fit(pod).Allows(r.node) {
-			return fmt.Sprintf("%s can take it once %s has shut down.", r.node.Name, list(each(leaving, podName)))
+			return fmt.Sprintf("%s can take it once %s has shut down.", r.node.Name, list(each(sortedPods(leaving), podName)))
 		}
 	}
 	return ""

@@ -121,8 +121,10 @@ func (s sidecars) absent(driver string) bool { return s.visible && !s.present(dr
 // standalone is true where all that serve a driver are known to stand outside its calls.
 func (s sidecars) standalone(driver string) bool {
 	serving := s.serving(driver)
-	return len(serving) > 0 && !slices.ContainsFunc(serving, func(one sidecar) bool { return one.proxy })
+	return s.present(driver) && s.holders[leaseName(driver)] == "" && !slices.ContainsFunc(serving, isProxy)
 }
+
+func isProxy(one sidecar) bool { return one.proxy }
 
 func (c *Cluster) policyOf(class *topology.Class) (policy.Policy, error) {
 	var fallback policy.Placement

@@ -88,7 +88,7 @@ func (c *Cluster) outdated(volume *topology.Volume) (Finding, bool) {
 	return f.fix(Step{
 		"Rename the key, the one change that the API allows. Nothing happens to the disk.",
 		c.patch(volumeRef(volume), "spec.nodeAffinity.required", patched),
-	}), true
+	}).fix(Step{Text: "Before Kubernetes 1.27, give every node the label " + list(old) + " instead."}), true
 }
 
 // unreachable reports a volume that no node can use, Ready or not.
@@ -103,7 +103,8 @@ func (c *Cluster) unreachable(volume *topology.Volume) (Finding, bool) {
 	if zones := c.zonesOfVolume(volume); len(zones) > 0 && len(localTo(volume)) == 0 && len(c.nodesIn(volume.Driver, zones)) == 0 {
 		return c.emptyZone(zones, nil).with(capital(diskName(volume)) + " is there."), true
 	}
-	f := stuck(PVAffinityUnmatched, volumeRef(volume), fmt.Sprintf("PV %s (%s) requires %s, and no node matches.", volume.Name, diskName(volume), selectorText(volume.Affinity)))
+	f := stuck(PVAffinityUnmatched, volumeRef(volume),
+		fmt.Sprintf("PV %s (%s) requires %s, and no node matches.", volume.Name, diskName(volume), selectorText(volume.Affinity)))
 	if nodes := localTo(volume); len(nodes) > 0 {
 		return f.with("It is local to " + list(nodes) + ", and its data cannot move.").
 			fix(Step{Text: "Bring that node back, under the same name."}).
@@ -167,7 +168,8 @@ func (c *Cluster) addAffinity(volume *topology.Volume) Fix {
 	if proof.Affinity != nil {
 		return Fix{{"Add the affinity: " + proof.Why + ".", c.patch(volumeRef(volume), "spec.nodeAffinity.required", proof.Affinity)}}
 	}
-	lookUp := "Look up the zone of disk " + volume.Handle + " in the cloud, and set ZONE to it in your shell. I have no proof of it, and a wrong affinity cannot be changed."
+	lookUp := "Look up the zone of disk " + volume.Handle + " in the cloud, and set ZONE to it in your shell. " +
+		"I have no proof of it, and a wrong affinity cannot be changed."
 	if proof.Why != "" {
 		lookUp += " " + capital(proof.Why) + "."
 	}
@@ -180,7 +182,8 @@ func (c *Cluster) addAffinity(volume *topology.Volume) Fix {
 	}}})
 	// The shell refuses the command if it is pasted with no zone set.
 	command = strings.Replace(command, `"values":[""]}]}]}}}}'`, `"values":["'"${ZONE:?}"'"]}]}]}}}}'`, 1)
-	return Fix{{Text: lookUp}, {"Add the affinity. Under zonekeeper/placement=pin, annotating the PV with " + placement.ZoneAnnotation + "=$ZONE does the same.", command}}
+	add := "Add the affinity. Under zonekeeper/placement=pin, annotating the PV with " + placement.ZoneAnnotation + "=$ZONE does the same."
+	return Fix{{Text: lookUp}, {add, command}}
 }
 
 // volumeRisks looks at a volume whatever its pods do.
@@ -196,7 +199,8 @@ func (c *Cluster) volumeRisks(volume *topology.Volume) []Finding {
 	if !c.lacksAffinity(volume) {
 		return nil
 	}
-	f := volumeRef(volume).finding(PVNoAffinity, Risk, fmt.Sprintf("PV %s has no node affinity, so its next pod may be sent to a zone where the disk cannot be attached.", volume.Name))
+	f := volumeRef(volume).finding(PVNoAffinity, Risk,
+		fmt.Sprintf("PV %s has no node affinity, so its next pod may be sent to a zone where the disk cannot be attached.", volume.Name))
 	if c.zonesOf(volume.Driver).count < 2 {
 		f.Severity = Note
 	}

@@ -145,7 +145,7 @@ func (c *Cluster) deletePod(pod *topology.Pod, text string) Step {
 	if c.workloadOf(pod).bare() {
 		text += " No controller owns it: keep its manifest, and create it again."
 	}
-	return Step{text, c.on("delete", podRef(pod), "")}
+	return Step{text, c.on("delete", podRef(pod), "--ignore-not-found")}
 }
 
 // missingPods reports a workload that has fewer pods than it asks for, unless one of its pods is the reason.
@@ -163,7 +163,8 @@ func (c *Cluster) missingPods(w *workload) []Finding {
 		return nil
 	}
 	if !c.inventory.Live && w.reported() > have {
-		return nil // The dump was cut down.
+		c.noteCutOut("pods of " + w.String())
+		return nil
 	}
 	summary := fmt.Sprintf("%s has %d of its %s: its controller has not made the rest.", w, have, count(w.replicas(), "pod"))
 	f := c.underWay(PodNotCreated, w.ref, w.lastChange(c), summary).

@@ -140,10 +140,12 @@ func (c *Cluster) located(node string) string {
 
 // zonal reports whether a driver's disks may be tied to a zone. File shares register zones too, but are not attached.
 func (c *Cluster) zonal(driver string) bool {
-	if !c.attachable(driver) {
-		return false
+	zonal, known := c.zonalDrivers[driver]
+	if !known {
+		zonal = c.attachable(driver) && (c.zonesOf(driver).own || !c.need(inventory.Registration) && c.hasZonalVolume(driver))
+		c.zonalDrivers[driver] = zonal
 	}
-	return c.zonesOf(driver).own || !c.need(inventory.Registration) && c.hasZonalVolume(driver)
+	return zonal
 }
 
 func (c *Cluster) hasZonalVolume(driver string) bool {

@@ -50,7 +50,8 @@ func refusal(node *v1.Node) error {
 	case evacuation.Virtual:
 		return fmt.Errorf("refusing to fence %s: it %s", node.Name, state.Describe())
 	default:
-		return fmt.Errorf("refusing to fence %s: it is Ready, so it may be writing to its disks. Drain it instead or, if it has just been powered off, try again in a minute", node.Name)
+		return fmt.Errorf("refusing to fence %s: it is Ready, so it may be writing to its disks. "+
+			"Drain it instead or, if it has just been powered off, try again in a minute", node.Name)
 	}
 }
 
@@ -83,7 +84,10 @@ func (f *Fence) Vet(ctx context.Context) error {
 }
 
 func unreachable(node *v1.Node) bool {
-	return !slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady && c.Status == v1.ConditionFalse })
+	return !slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
+		return c.Type == v1.NodeReady &&
+			c.Status == v1.ConditionFalse
+	})
 }
 
 // lease returns nil if the node has none that was ever renewed, or the user may not read it.

@@ -17,6 +17,8 @@ import (
 
 const (
 	pollInterval = 250 * time.Millisecond
+	// cached has the API server answer a poll from memory. An old answer only delays the next step.
+	cached = "0"
 	// How long the sidecar may make no progress before Kubernetes takes over: where one is known to run, and where
 	// one may run unseen.
 	sidecarPatience = 10 * time.Second
@@ -45,7 +47,7 @@ func (f *Fence) awaitSidecar(ctx context.Context, snapshot *topology.Snapshot, s
 			return
 		}
 		onNode := fields.OneTermEqualSelector("spec.nodeName", f.node.Name).String()
-		pods, err := f.client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: onNode})
+		pods, err := f.client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: onNode, ResourceVersion: cached})
 		if err != nil {
 			continue // The deadline ends the wait.
 		}
@@ -96,7 +98,7 @@ func (f *Fence) Follow(ctx context.Context, pods []*v1.Pod, before *topology.Sna
 }
 
 func (f *Fence) advance(ctx context.Context, namespace string, journeys []*journey, before *topology.Snapshot, began time.Time) {
-	list, err := f.client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
+	list, err := f.client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{ResourceVersion: cached})
 	if err != nil {
 		if ctx.Err() == nil {
 			f.say("Cannot list the pods of %s, and trying again: %v", namespace, err)
@@ -129,13 +131,17 @@ func (f *Fence) replacement(old *v1.Pod, pods []v1.Pod, taken map[types.UID]bool
 	owner := metav1.GetControllerOfNoCopy(old)
 	for i := range pods {
 		pod := &pods[i]
-		if pod.UID == old.UID || taken[pod.UID] || pod.DeletionTimestamp != nil || pod.Spec.NodeName == f.node.Name || pod.Status.Phase == v1.PodFailed {
+		if old.Spec.NodeName != f.node.Name && pod.Name == old.Name {
+			return pod // It had left before the fence, and only its disk had not.
+		}
+		if pod.UID == old.UID ||
+			taken[pod.UID] || pod.DeletionTimestamp != nil || pod.Spec.NodeName == f.node.Name || pod.Status.Phase == v1.PodFailed {
 			continue
 		}
 		if pod.Name == old.Name {
 			return pod
 		}
-		if owner == nil || owner.Kind == "StatefulSet" || old.GenerateName == "" || !related(old, pod) {
+		if old.Spec.NodeName != f.node.Name || owner == nil || owner.Kind == "StatefulSet" || old.GenerateName == "" || !related(old, pod) {
 			continue
 		}
 		// A pod that was Terminating may have had its replacement before the fence.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -20,6 +21,8 @@ import (
 var (
 	errTooDeep   = fmt.Errorf("nested deeper than the limit of %d levels", maxDepth)
 	errNotObject = errors.New("not a Kubernetes object: save kubectl's output with -o yaml or -o json")
+
+	kindName = regexp.MustCompile(`^[A-Za-z][-A-Za-z0-9]*$`)
 )
 
 // entry is an object that was read or, with no object, a typed list's word that its kind is complete.
@@ -139,8 +142,8 @@ func (e envelope) decode(value []byte) ([]entry, error) {
 	if r, known := resourceOf(e.TypeMeta); known {
 		return r.decode(value)
 	}
-	if e.Kind == "" && nameIn(value) != "" {
-		return nil, fmt.Errorf("object %q has no kind", nameIn(value))
+	if !kindName.MatchString(e.Kind) && nameIn(value) != "" {
+		return nil, fmt.Errorf("object %q has no valid kind, but %q", nameIn(value), e.Kind)
 	}
 	return nil, nil
 }
@@ -160,7 +163,7 @@ func decodeList(list metav1.TypeMeta, count int, item func(int, metav1.TypeMeta)
 // resourceOf goes by group too: other projects have kinds called Node or Volume.
 func resourceOf(t metav1.TypeMeta) (resource, bool) {
 	for _, r := range resources() {
-		if string(r.kind) == t.Kind && (t.APIVersion == "" || t.GroupVersionKind().Group == r.group) {
+		if strings.EqualFold(string(r.kind), t.Kind) && (t.APIVersion == "" || t.GroupVersionKind().Group == r.group) {
 			return r, true
 		}
 	}

@@ -3,7 +3,6 @@ package inventory
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -45,8 +44,10 @@ func splitDocuments(text []byte) []piece {
 		case isMarker(line):
 			cut(offset+len("---"), 0)
 			firstKey = nil
-		case line[0] == '%' && firstKey == nil:
+		case line[0] == '%' && firstKey == nil, bytes.HasPrefix(line, []byte("```")):
+			// A directive, or the fence of a dump that was copied from a ticket.
 			cut(offset+len(line), 1)
+			firstKey = nil
 		case key == nil:
 		case firstKey == nil:
 			firstKey = key
@@ -83,29 +84,27 @@ func topLevelKey(line []byte) []byte {
 func (p piece) parseDocument() ([]entry, error) {
 	if frame, items := p.splitList(); len(items) > 0 {
 		entries, err := parseList(frame, items)
-		if err == nil || errors.Is(err, errCutShort) || len(p.text) > maxDocument {
+		if _, whole := errors.AsType[splitError](err); !whole || len(p.text) > maxDocument {
 			return entries, err
 		}
 	}
 	return p.parse(metav1.TypeMeta{})
 }
 
-var errCutShort = errors.New(`a list has items and no "kind: List" after them: the file was cut short`)
+// splitError is an error that may only come of cutting a document up.
+type splitError struct{ error }
 
 func parseList(frame piece, items []piece) ([]entry, error) {
-	value, err := frame.toJSON()
+	tree, err := frame.tree()
 	if err != nil {
 		return nil, err
 	}
-	var list metav1.TypeMeta
-	if err := json.Unmarshal(value, &list); err != nil {
-		return nil, err
-	}
+	list := typeOf(tree, metav1.TypeMeta{})
 	switch {
 	case list.Kind == "" && list.APIVersion != "":
-		return nil, errCutShort
+		return nil, errors.New(`a list has items and no "kind: List" after them: the file was cut short`)
 	case list.Kind != "" && !strings.HasSuffix(list.Kind, "List"):
-		return nil, fmt.Errorf("a %s is no list", list.Kind)
+		return nil, splitError{fmt.Errorf("a %s is no list", list.Kind)}
 	}
 	return decodeList(list, len(items), func(i int, implied metav1.TypeMeta) ([]entry, error) { return items[i].parse(implied) })
 }
@@ -118,10 +117,9 @@ func (p piece) splitList() (frame piece, items []piece) {
 	for line := range bytes.Lines(p.text) {
 		content := bytes.TrimLeft(line, " ")
 		indent := len(line) - len(content)
-		blank := len(content) == 0 || isSpace(content[0]) || content[0] == '#'
-		dash := !blank && content[0] == '-' && (len(content) == 1 || isSpace(content[1]))
+		blank := isBlank(content)
 		switch {
-		case inItems && dash && (itemIndent < 0 || indent == itemIndent):
+		case inItems && startsItem(content) && (itemIndent < 0 || indent == itemIndent):
 			itemIndent = indent
 			items = append(items, piece{p.text[offset : offset+len(line)], lineNumber})
 		case inItems && len(items) > 0 && (blank || indent > 0):
@@ -137,91 +135,59 @@ func (p piece) splitList() (frame piece, items []piece) {
 	return frame, items
 }
 
+// parse reads one object, or one list whole. What cannot be read without its bulk is read with it.
 func (p piece) parse(implied metav1.TypeMeta) ([]entry, error) {
-	value, err := p.toJSON()
+	tree, err := piece{text: withoutBulk(p.text)}.tree()
 	if err != nil {
-		return nil, err
+		if tree, err = p.tree(); err != nil {
+			return nil, err
+		}
 	}
-	entries, err := decodeValue(value, implied)
+	entries, err := decodeTree(tree, implied)
 	if err != nil {
 		return nil, fmt.Errorf("from line %d: %w", p.before+1, err)
 	}
 	return entries, nil
 }
 
-// toJSON converts a piece. A sequence of one, such as an item with its dash, becomes that one.
-func (p piece) toJSON() ([]byte, error) {
+// tree parses a piece. A sequence of one, such as an item with its dash, becomes that one.
+func (p piece) tree() (any, error) {
 	if len(p.text) > maxDocument {
 		return nil, fmt.Errorf("line %d: one object is larger than the limit of %d MiB", p.before+1, maxDocument>>20)
 	}
 	var tree any
 	if err := yaml.Unmarshal(p.text, &tree); err != nil {
 		// Once more, for an error with the file's line number.
-		return nil, cmp.Or(yaml.Unmarshal(append(bytes.Repeat([]byte("\n"), p.before), p.text...), &tree), err)
+		return nil, splitError{cmp.Or(yaml.Unmarshal(append(bytes.Repeat([]byte("\n"), p.before), p.text...), &tree), err)}
 	}
 	if sequence, ok := tree.([]any); ok && len(sequence) == 1 {
-		tree = sequence[0]
+		return sequence[0], nil
 	}
-	w := jsonWriter{out: make([]byte, 0, len(p.text))}
+	return tree, nil
+}
+
+func typeOf(tree any, implied metav1.TypeMeta) metav1.TypeMeta {
+	fields, _ := tree.(map[any]any)
+	apiVersion, _ := fields["apiVersion"].(string)
+	kind, _ := fields["kind"].(string)
+	return metav1.TypeMeta{APIVersion: cmp.Or(apiVersion, implied.APIVersion), Kind: cmp.Or(kind, implied.Kind)}
+}
+
+func decodeTree(tree any, implied metav1.TypeMeta) ([]entry, error) {
+	w := jsonWriter{out: make([]byte, 0, 4<<10)}
 	if err := w.write(tree, 0); err != nil {
-		return nil, fmt.Errorf("from line %d: %w", p.before+1, err)
+		return nil, err
 	}
-	return w.out, nil
+	if r, known := resourceOf(typeOf(tree, implied)); known {
+		return r.decode(w.out)
+	}
+	return decodeValue(w.out, implied)
 }
 
-// jsonWriter does what sigs.k8s.io/yaml does, within limits: aliases can make a short document a huge one.
-type jsonWriter struct{ out []byte }
-
-func (w *jsonWriter) write(value any, depth int) error {
-	if depth > maxDepth {
-		return errTooDeep
-	}
-	if len(w.out) > 2*maxDocument {
-		return fmt.Errorf("aliases make one object larger than the limit of %d MiB", maxDocument>>20)
-	}
-	switch v := value.(type) {
-	case map[any]any:
-		w.out = append(w.out, '{')
-		for key, member := range v {
-			name, ok := key.(string)
-			if !ok {
-				name = fmt.Sprint(key)
-			}
-			w.writeString(name)
-			w.out = append(w.out, ':')
-			if err := w.write(member, depth+1); err != nil {
-				return err
-			}
-			w.out = append(w.out, ',')
-		}
-		w.out = append(bytes.TrimSuffix(w.out, []byte(",")), '}')
-	case []any:
-		w.out = append(w.out, '[')
-		for _, element := range v {
-			if err := w.write(element, depth+1); err != nil {
-				return err
-			}
-			w.out = append(w.out, ',')
-		}
-		w.out = append(bytes.TrimSuffix(w.out, []byte(",")), ']')
-	case string:
-		w.writeString(v)
-	default:
-		scalar, err := json.Marshal(v)
-		w.out = append(w.out, scalar...)
-		return err
-	}
-	return nil
+func isBlank(content []byte) bool {
+	return len(content) == 0 || isSpace(content[0]) || content[0] == '#'
 }
 
-func (w *jsonWriter) writeString(s string) {
-	w.out = append(w.out, '"')
-	for i := range len(s) {
-		if c := s[i]; c < ' ' || c == '"' || c == '\\' {
-			w.out = fmt.Appendf(w.out, `\u%04x`, c)
-		} else {
-			w.out = append(w.out, c)
-		}
-	}
-	w.out = append(w.out, '"')
+func startsItem(content []byte) bool {
+	return len(content) > 0 && content[0] == '-' && (len(content) == 1 || isSpace(content[1]))
 }

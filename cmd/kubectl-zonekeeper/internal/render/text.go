@@ -3,7 +3,6 @@ package render
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -87,7 +86,8 @@ func (p *Printer) finding(f diagnose.Finding, full bool) {
 	if f.Namespace != "" {
 		subject += " -n " + f.Namespace
 	}
-	c, word := map[diagnose.Severity]colour{diagnose.Down: red, diagnose.Risk: yellow, diagnose.Note: cyan}[f.Severity], strings.ToUpper(string(f.Severity))
+	c := map[diagnose.Severity]colour{diagnose.Down: red, diagnose.Risk: yellow, diagnose.Note: cyan}[f.Severity]
+	word := strings.ToUpper(string(f.Severity))
 	if full && f.Outlook == diagnose.Waiting {
 		c, word = yellow, "WAIT"
 	}
@@ -98,7 +98,9 @@ func (p *Printer) finding(f diagnose.Finding, full bool) {
 	if !full && f.WaitSeconds > 0 {
 		p.Line("%sIt ends by itself in about %s.", indent, roughly(f.WaitSeconds))
 	}
-	if own := []string{f.Namespace + "/" + strings.TrimPrefix(f.Subject, "pod/")}; f.Severity == diagnose.Down && !slices.Equal(f.Pods, own) && len(f.Pods) > 0 && (!full || len(f.Pods) > 1) {
+	// A single pod is named already if it is the subject, or the thing explained.
+	named := len(f.Pods) == 1 && (full || f.Pods[0] == f.Namespace+"/"+strings.TrimPrefix(f.Subject, "pod/"))
+	if f.Severity == diagnose.Down && len(f.Pods) > 0 && !named {
 		p.Line("%sPods: %s%s", indent, strings.Join(f.Pods[:min(len(f.Pods), most)], ", "), more(len(f.Pods)))
 	}
 	for i, fix := range f.Fixes {
@@ -189,7 +191,7 @@ func (p *Printer) Audit(audit diagnose.Audit) {
 	case diagnose.Blind(audit.NotChecked):
 		p.tagged("", yellow, "CANNOT TELL", ": too much is missing from the input to call "+scope+" healthy.")
 	default:
-		p.tagged("", green, "HEALTHY", ": nothing is wrong in "+scope+".")
+		p.tagged("", green, "HEALTHY", ": nothing is down or at risk in "+scope+".")
 	}
 }
 
@@ -216,6 +218,9 @@ func (p *Printer) Plan(plan diagnose.Plan) {
 	for _, node := range plan.Nodes {
 		p.Line("%s", node.Summary)
 		p.podPlans(node.Pods)
+		if node.Detaches > 0 {
+			p.Line("  Disks to detach: %d.", node.Detaches)
+		}
 		p.Line("")
 		evicts += node.Evicts
 	}

@@ -1,0 +1,190 @@
+package fence
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/fake"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+)
+
+// rig is node a1, with a pod that has a disk.
+type rig struct {
+	*testing.T
+	*Fence
+	node     *v1.Node
+	pod      *v1.Pod
+	snapshot *topology.Snapshot
+}
+
+func newRig(t *testing.T, ready v1.ConditionStatus, labels map[string]string) *rig {
+	r := &rig{T: t}
+	r.node = &v1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "a1", Labels: labels},
+		Spec:       v1.NodeSpec{Taints: []v1.Taint{{Key: "dedicated", Effect: v1.TaintEffectPreferNoSchedule}}},
+		Status:     v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: ready}}},
+	}
+	r.pod = &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db-0", UID: "old"}, Spec: v1.PodSpec{NodeName: "a1", Volumes: []v1.Volume{
+		{VolumeSource: v1.VolumeSource{AWSElasticBlockStore: &v1.AWSElasticBlockStoreVolumeSource{VolumeID: "vol-1"}}},
+	}}}
+	objects := []runtime.Object{r.node, r.pod, lease()}
+	r.snapshot = topology.NewSnapshot(objects...)
+	var err error
+	r.Fence, err = New(t.Context(), fake.NewSimpleClientset(objects...), "a1", t.Logf)
+	r.must(nil, err)
+	return r
+}
+
+func lease() *coordinationv1.Lease {
+	return &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Namespace: v1.NamespaceNodeLease, Name: "a1"},
+		Spec:       coordinationv1.LeaseSpec{RenewTime: new(metav1.NowMicro())},
+	}
+}
+
+func (r *rig) must(_ any, err error) {
+	r.Helper()
+	if err != nil {
+		r.Error(err)
+	}
+}
+
+func (r *rig) renew() {
+	r.must(r.client.CoordinationV1().Leases(v1.NamespaceNodeLease).Update(r.Context(), lease(), metav1.UpdateOptions{}))
+}
+
+func (r *rig) wantEffects(want string) {
+	r.Helper()
+	node, err := r.client.CoreV1().Nodes().Get(r.Context(), "a1", metav1.GetOptions{})
+	r.must(nil, err)
+	var effects []v1.TaintEffect
+	for _, taint := range node.Spec.Taints {
+		effects = append(effects, taint.Effect)
+	}
+	if got := fmt.Sprint(effects); got != want {
+		r.Errorf("the taints' effects are %s, want %s", got, want)
+	}
+}
+
+func TestVet(t *testing.T) {
+	for name, tc := range map[string]struct {
+		ready   v1.ConditionStatus
+		labels  map[string]string
+		renews  bool
+		refusal string
+	}{
+		"unreachable":           {ready: v1.ConditionUnknown},
+		"not Ready, and silent": {ready: v1.ConditionFalse},
+		"not Ready, and alive":  {ready: v1.ConditionFalse, renews: true, refusal: "renewing its Lease"},
+		"Ready":                 {ready: v1.ConditionTrue, refusal: "it is Ready"},
+		"virtual":               {ready: v1.ConditionUnknown, labels: map[string]string{"type": "virtual-kubelet"}, refusal: "is virtual"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, tc.ready, tc.labels)
+				if tc.renews {
+					time.AfterFunc(10*time.Second, r.renew)
+				}
+				if err := r.Vet(t.Context()); (err == nil) != (tc.refusal == "") || !strings.Contains(fmt.Sprint(err), tc.refusal) {
+					t.Errorf("error %v, want %q", err, tc.refusal)
+				}
+			})
+		})
+	}
+}
+
+func TestNoExecuteWaitsForTheSidecar(t *testing.T) {
+	for name, tc := range map[string]struct {
+		// at5s happens five seconds in.
+		at5s  func(*rig, context.CancelFunc)
+		takes time.Duration
+	}{
+		"it moves the pod": {func(r *rig, _ context.CancelFunc) {
+			r.must(nil, r.client.CoreV1().Pods("shop").Delete(r.Context(), "db-0", metav1.DeleteOptions{}))
+		}, 5 * time.Second},
+		"it does nothing":     {func(*rig, context.CancelFunc) {}, sidecarPatience},
+		"the user interrupts": {func(_ *rig, interrupt context.CancelFunc) { interrupt() }, 5 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r, began := newRig(t, v1.ConditionUnknown, nil), time.Now()
+				ctx, interrupt := context.WithCancel(t.Context())
+				defer interrupt()
+				time.AfterFunc(5*time.Second+time.Millisecond, func() {
+					r.wantEffects("[PreferNoSchedule NoSchedule]")
+					tc.at5s(r, interrupt)
+				})
+				r.must(nil, r.Vet(ctx))
+				r.must(nil, r.Apply(ctx, r.snapshot, true))
+
+				r.wantEffects("[PreferNoSchedule NoSchedule NoExecute]")
+				if took := time.Since(began).Truncate(time.Second); took != tc.takes {
+					t.Errorf("took %s, want %s", took, tc.takes)
+				}
+				r.must(nil, r.Remove(t.Context()))
+				r.wantEffects("[PreferNoSchedule]")
+			})
+		})
+	}
+}
+
+func TestANodeThatStirsDuringTheQuestionIsNotTainted(t *testing.T) {
+	for name, stir := range map[string]func(*rig){
+		"Lease": (*rig).renew,
+		"Ready": func(r *rig) {
+			r.node.Status.Conditions[0].Status = v1.ConditionTrue
+			r.must(r.client.CoreV1().Nodes().Update(r.Context(), r.node, metav1.UpdateOptions{}))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, v1.ConditionUnknown, nil)
+				r.must(nil, r.Vet(t.Context()))
+				time.Sleep(time.Minute)
+				stir(r)
+				if err := r.Apply(t.Context(), r.snapshot, true); err == nil {
+					t.Error("no refusal")
+				}
+				r.wantEffects("[PreferNoSchedule]")
+			})
+		})
+	}
+}
+
+func TestFollowDoesNotTakeASiblingForTheReplacement(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, v1.ConditionUnknown, nil)
+		r.pod.GenerateName, r.pod.OwnerReferences = "db-", []metav1.OwnerReference{{Kind: "ReplicaSet", UID: "set", Controller: new(true)}}
+		start := func(name string) *v1.Pod {
+			pod := r.pod.DeepCopy()
+			pod.Name, pod.UID, pod.Spec.NodeName, pod.Status.Phase = name, types.UID(name), "a2", v1.PodRunning
+			r.must(r.client.CoreV1().Pods("shop").Create(t.Context(), pod, metav1.CreateOptions{}))
+			return pod
+		}
+		before := topology.NewSnapshot(r.pod, start("db-sibling"))
+		follow := func() []types.NamespacedName {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			return r.Follow(ctx, []*v1.Pod{r.pod}, before)
+		}
+
+		if late := follow(); !slices.Equal(late, []types.NamespacedName{{Namespace: "shop", Name: "db-0"}}) {
+			t.Errorf("late: %v, want db-0", late)
+		}
+		start("db-new")
+		if late := follow(); len(late) > 0 {
+			t.Errorf("late: %v, want none", late)
+		}
+	})
+}

@@ -1,0 +1,168 @@
+package inventory
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/text/encoding/unicode"
+	v1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+)
+
+const (
+	nodeYAML = `apiVersion: v1
+kind: Node
+metadata:
+  annotations:
+    note: |
+      ---
+      items:
+      - "not an item"
+  creationTimestamp: "2026-01-01T10:00:00Z"
+  name: a1
+`
+	podYAML = `apiVersion: v1
+kind: Pod
+metadata:
+  deletionGracePeriodSeconds: 30
+  deletionTimestamp: "2026-01-01T12:00:30Z"
+  name: db-0
+  namespace: shop
+spec:
+  nodeName: a1
+`
+)
+
+func listOf(indent string, documents ...string) string {
+	text := "apiVersion: v1\nitems:\n"
+	for _, document := range documents {
+		text += indent + "- " + strings.ReplaceAll(strings.TrimSpace(document), "\n", "\n  "+indent) + "\n"
+	}
+	return text + "kind: List\nmetadata:\n  resourceVersion: \"\"\n"
+}
+
+func jsonOf(t *testing.T, document string) string {
+	t.Helper()
+	value, err := yaml.YAMLToJSON([]byte(document))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(value)
+}
+
+func read(text string) (*Inventory, error) { return FromFiles([]string{"-"}, strings.NewReader(text)) }
+
+func TestEveryFormReadsTheSame(t *testing.T) {
+	var (
+		node v1.Node
+		pod  v1.Pod
+	)
+	for document, object := range map[string]any{nodeYAML: &node, podYAML: &pod} {
+		if err := yaml.Unmarshal([]byte(document), object); err != nil {
+			t.Fatal(err)
+		}
+	}
+	list := listOf("", nodeYAML, podYAML)
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(list, "\n", "\r\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	foreign := "apiVersion: longhorn.io/v1\nkind: Node\nitems: 3\nmetadata:\n  name: a1\nspec: [1]\n"
+	for name, text := range map[string]string{
+		"list":                     list,
+		"indented list":            listOf("  ", nodeYAML, podYAML),
+		"documents":                "%YAML 1.1\n---\n" + nodeYAML + "...\n--- # pods\n" + podYAML + "---\n",
+		"objects appended":         nodeYAML + podYAML,
+		"lists appended":           listOf("", nodeYAML) + "apiVersion: v1\nitems: []\nkind: List\n" + listOf("", podYAML),
+		"nested list":              listOf("", listOf("", nodeYAML), podYAML),
+		"PowerShell":               utf16,
+		"byte order mark":          "\uFEFF" + list,
+		"from a ticket":            "```yaml\n" + list + "```\n",
+		"comments":                 strings.ReplaceAll(list, "\n- api", "\n\n# next\n- api"),
+		"alias of another item":    strings.NewReplacer("    name: a1", "    name: &n a1", "nodeName: a1", "nodeName: *n").Replace(list),
+		"unknown kinds and fields": listOf("", nodeYAML, foreign, podYAML+"  future: {a: 1}\n"),
+		"bulk":                     strings.Replace(list, "    name: db-0\n", "    managedFields:\n    - manager: a\n\n      fieldsV1:\n        f:spec: {}\n    name: db-0\n", 1),
+		"anchor in the bulk":       strings.Replace(list, "    name: db-0\n", "    managedFields:\n    - manager: &n db-0\n    name: *n\n", 1),
+		"a later copy":             listOf("", nodeYAML, strings.Replace(podYAML, "a1", "b1", 1), podYAML),
+		"JSON":                     jsonOf(t, list),
+		"JSON lines":               jsonOf(t, nodeYAML) + "\n" + jsonOf(t, foreign) + "\n  " + jsonOf(t, podYAML),
+		"JSON array":               "[" + jsonOf(t, nodeYAML) + "," + jsonOf(t, podYAML) + "]",
+		"JSON documents":           jsonOf(t, nodeYAML) + "\n---\n" + jsonOf(t, podYAML),
+	} {
+		t.Run(name, func(t *testing.T) {
+			inv, err := read(text)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if diff := cmp.Diff([]Object{&node, &pod}, inv.Objects); diff != "" {
+				t.Error(diff)
+			}
+			if noon := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC); !inv.Now.Equal(noon) || !inv.Has(Pod) || inv.Has(Claim) {
+				t.Errorf("now %v, missing %v", inv.Now, inv.Missing)
+			}
+		})
+	}
+}
+
+func TestATypedListGivesItsKindEvenWhenEmpty(t *testing.T) {
+	inv, err := read(`{"apiVersion":"v1","kind":"PodList","items":[{"metadata":{"name":"db-0"}}]}
+		{"apiVersion":"storage.k8s.io/v1","kind":"VolumeAttachmentList","items":[]}`)
+	if err != nil || len(inv.OfKind(Pod, "default")) != 1 || !inv.Has(Attachment) {
+		t.Errorf("%+v, %v", inv, err)
+	}
+}
+
+func TestBadInputIsRefusedWithItsCause(t *testing.T) {
+	list := listOf("", nodeYAML, podYAML)
+	laughs := "a0: &a0 [x, x, x, x, x, x, x, x, x]\n"
+	for i := 1; i < 12; i++ {
+		laughs += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d,", i-1), 9))
+	}
+	for name, tc := range map[string]struct{ text, want string }{
+		"empty":          {"", "found no nodes"},
+		"a table":        {"NAME  READY\ndb-0  1/1\n", "-o yaml"},
+		"YAML cut short": {strings.Split(list, "  spec:")[0], "cut short"},
+		"JSON cut short": {jsonOf(t, list)[:200], "cut short"},
+		"bad YAML":       {nodeYAML + "---\n" + podYAML + "\tx: 1\n", "line 21"},
+		"bad JSON":       {"{\n  \"kind\": \"Pod\",\n}", "line 3"},
+		"bad field":      {strings.Replace(list, "nodeName: a1", "nodeName: [a1]", 1), `line 13: Pod "db-0"`},
+		"no kind":        {"metadata:\n  name: a1\n", `"a1" has no valid kind`},
+		"no name":        {"kind: Pod\n", "has no name"},
+		"deep JSON":      {strings.Repeat("[", 1_000_000), "200 levels"},
+		"deep YAML":      {"a: " + strings.Repeat("[", 500) + strings.Repeat("]", 500), "200 levels"},
+		"many aliases":   {laughs, "aliasing"},
+		"large aliases":  {"a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 90) + "]", "aliases make"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if _, err := read(tc.text); err == nil || !strings.Contains(err.Error(), tc.want) {
+				t.Errorf("error %v, want %q", err, tc.want)
+			}
+		})
+	}
+}
+
+func TestFolders(t *testing.T) {
+	dir := t.TempDir()
+	for name, text := range map[string]string{"nodes.YML": nodeYAML, "shop/pods.json": jsonOf(t, podYAML), "logs.txt": "[", ".git/x.yaml": "["} {
+		path := filepath.Join(dir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if inv, err := FromFiles([]string{dir}, nil); err != nil || len(inv.Objects) != 2 {
+		t.Errorf("%+v, %v", inv, err)
+	}
+
+	if err := os.Truncate(filepath.Join(dir, "nodes.YML"), maxInput+1); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := FromFiles([]string{dir}, nil); err == nil || !strings.Contains(err.Error(), "limit of 3 GiB") {
+		t.Errorf("error %v for too much input", err)
+	}
+}
