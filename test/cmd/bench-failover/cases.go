@@ -64,17 +64,19 @@ func allArms() []arm {
 
 // cell is one arm in one row. It has a control plane of its own.
 type cell struct {
-	row     row
-	arm     arm
-	trials  int
+	row    row
+	arm    arm
+	trials int
+	// rate is the control plane's API rate, or 0 for its defaults.
+	rate    int
 	results []result
 }
 
-func plan(rows []row, arms []arm, trials int) []*cell {
+func plan(rows []row, arms []arm, trials, rate int) []*cell {
 	var cells []*cell
 	for _, r := range rows {
 		for _, a := range arms {
-			c := &cell{row: r, arm: a, trials: trials}
+			c := &cell{row: r, arm: a, trials: trials, rate: rate}
 			if r.once {
 				c.trials = 1
 			}

@@ -39,11 +39,12 @@ func stages() []timeline.Stage {
 
 // run moves the same pods from node to node, once for each trial.
 func (c *cell) run(t testbed.T, bed *testbed.Bed) {
-	w := bed.World(t, testbed.Options{
-		Exclusive: true, Mode: c.arm.mode, Tuned: true,
-		// The only flag of the control plane, and it changes nothing but the log.
-		ControlPlane: controlplane.Options{ControllerManagerArgs: []string{"--vmodule=gc_controller=4"}},
-	})
+	var flags controlplane.Options
+	if c.rate > 0 {
+		flags.SchedulerArgs = []string{fmt.Sprint("--kube-api-qps=", c.rate), fmt.Sprint("--kube-api-burst=", 2*c.rate)}
+	}
+	flags.ControllerManagerArgs = append([]string{"--vmodule=gc_controller=4"}, flags.SchedulerArgs...)
+	w := bed.World(t, testbed.Options{Exclusive: true, ControlPlane: flags, Mode: c.arm.mode, Tuned: true})
 	w.Patience = 10 * time.Minute
 	node := w.AddNodes("a0")[0]
 	c.populate(w)
