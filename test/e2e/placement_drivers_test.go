@@ -152,7 +152,9 @@ func TestStaticVolumesAreRepairedOnlyOnProof(t *testing.T) {
 	w.Create(single, auto)
 	volumes := map[string]*corev1.PersistentVolume{}
 	for name, set := range map[string]func(*corev1.PersistentVolume, *corev1.PersistentVolumeClaim){
-		"labelled": func(pv *corev1.PersistentVolume, _ *corev1.PersistentVolumeClaim) { pv.Labels = testbed.InZone("zone-c") },
+		"labelled": func(pv *corev1.PersistentVolume, _ *corev1.PersistentVolumeClaim) {
+			pv.Labels = testbed.InZone("zone-c")
+		},
 		"attached": func(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) {
 			pv.Spec.StorageClassName, claim.Spec.StorageClassName = single.Name, &single.Name
 		},

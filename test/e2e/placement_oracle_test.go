@@ -159,7 +159,9 @@ func (c *randomCluster) topologyKey() string {
 	return pick(c, corev1.LabelHostname, corev1.LabelTopologyZone, corev1.LabelTopologyZone, "disk")
 }
 
-func (c *randomCluster) podTerms() []corev1.PodAffinityTerm { return appTerms(c.app(), c.topologyKey()) }
+func (c *randomCluster) podTerms() []corev1.PodAffinityTerm {
+	return appTerms(c.app(), c.topologyKey())
+}
 
 func (c *randomCluster) nodeTerm() corev1.NodeSelectorTerm {
 	return pick(c,

@@ -100,7 +100,9 @@ func TestImmediateClaimsFollowTheirPodsConstraints(t *testing.T) {
 	}{
 		"selector": {"zone-a", func(s *corev1.PodSpec) { s.NodeSelector = map[string]string{"disk": "ssd"} }},
 		"greater":  {"zone-b", func(s *corev1.PodSpec) { s.Affinity = requireNodes(nodeTerm("gen", corev1.NodeSelectorOpGt, "4")) }},
-		"absent":   {"zone-b", func(s *corev1.PodSpec) { s.Affinity = requireNodes(nodeTerm("disk", corev1.NodeSelectorOpDoesNotExist)) }},
+		"absent": {"zone-b", func(s *corev1.PodSpec) {
+			s.Affinity = requireNodes(nodeTerm("disk", corev1.NodeSelectorOpDoesNotExist))
+		}},
 		"either": {"zone-a", func(s *corev1.PodSpec) {
 			s.Affinity = requireNodes(nodeTerm("pool", corev1.NodeSelectorOpExists), nodeTerm("gen", corev1.NodeSelectorOpLt, "4"))
 		}},
