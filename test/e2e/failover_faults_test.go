@@ -16,6 +16,10 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/timeline"
 )
 
+// attachesEarly tells whether Kubernetes asks for the new attach while the detach still fails. 1.25 ignores the taint,
+// so it has not even tried to detach by then.
+func (w *failoverWorld) attachesEarly() bool { return !strings.HasPrefix(w.Plane.Version, "1.25.") }
+
 func TestFailoverWhileDetachesFail(t *testing.T) {
 	t.Parallel()
 	const disks, outage = 4, 90 * time.Second
@@ -36,7 +40,7 @@ func TestFailoverWhileDetachesFail(t *testing.T) {
 	})
 	w.WaitEvent("data-db-0", "FailoverBlocked", "fails to detach", "injected fault")
 	w.waitMetric(disks, "zonekeeper_failover_blocked", failoverLabel(w.dead), `cause="detach-failing"`)
-	if w.Controller().Metrics().Sum("zonekeeper_attach_guard_refusals_total") == 0 {
+	if w.attachesEarly() && w.Controller().Metrics().Sum("zonekeeper_attach_guard_refusals_total") == 0 {
 		t.Error("Kubernetes asked for no attach, so the guard was not put to the test")
 	}
 	// Left alone, the attacher tries 7 times in 90 s, and next after 127 s.
@@ -204,6 +208,11 @@ func TestFailoverWakesAnAttacherInAnotherPod(t *testing.T) {
 
 	// The attacher alone would take 4 minutes to try that often.
 	w.WaitCalls(simdriver.Unpublish, 2*9)
+	if !w.attachesEarly() {
+		repair()
+		w.waitMoved(2)
+		return
+	}
 	var held []storagev1.VolumeAttachment
 	w.Eventually("the guard holds both attaches", func() error {
 		held = slices.DeleteFunc(w.spare.Attachments(), func(a storagev1.VolumeAttachment) bool {

@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
 	"k8s.io/csi-translation-lib/plugins"
 )
 
@@ -37,11 +38,14 @@ func (k *Kubelet) register(ctx context.Context) error {
 		plugins.AWSEBSInTreePluginName, plugins.AzureDiskInTreePluginName, plugins.CinderInTreePluginName,
 		plugins.GCEPDInTreePluginName, plugins.VSphereInTreePluginName,
 	}, ",")}
-	_, err = client.StorageV1().CSINodes().Create(ctx, csiNode, metav1.CreateOptions{})
-	if apierrors.IsAlreadyExists(err) { // It may be an earlier node's, and about to be collected.
-		_, err = client.StorageV1().CSINodes().Patch(ctx, k.name, types.MergePatchType,
-			marshal(map[string]any{"metadata": ownedBy(node)}), metav1.PatchOptions{})
-	}
+	err = retry.OnError(retry.DefaultRetry, apierrors.IsNotFound, func() error {
+		_, err := client.StorageV1().CSINodes().Create(ctx, csiNode, metav1.CreateOptions{})
+		if apierrors.IsAlreadyExists(err) { // It may be an earlier node's, and about to be collected.
+			_, err = client.StorageV1().CSINodes().Patch(ctx, k.name, types.MergePatchType,
+				marshal(map[string]any{"metadata": ownedBy(node)}), metav1.PatchOptions{})
+		}
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("register CSINode %s: %w", k.name, err)
 	}

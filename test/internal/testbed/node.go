@@ -1,10 +1,12 @@
 package testbed
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -132,6 +134,15 @@ func (n *Node) MarkUnreachable() {
 	n.w.t.Helper()
 	n.w.Must(n.kubelet.MarkUnreachable(n.w.ctx))
 	n.WaitNotReady()
+	if strings.HasPrefix(n.w.Plane.Version, "1.25.") {
+		// Its controller manager overwrites a taint that is added just as it adds NoExecute, which it may also never do.
+		_ = n.w.poll(7*time.Second, func() error {
+			if !slices.ContainsFunc(n.Get().Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }) {
+				return errors.New("not yet")
+			}
+			return nil
+		})
+	}
 }
 
 // Kill is PowerOff and MarkUnreachable.
