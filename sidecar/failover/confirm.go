@@ -136,7 +136,7 @@ func (p *pulse) silentAt(node *v1.Node) time.Time {
 	switch {
 	case p.moved:
 		return p.since.Add(leaseSilence)
-	case p.renewed.Before(unreachableSince(node)):
+	case unreachableAfter(node, p.renewed):
 		return time.Time{}
 	case p.renewed.Before(p.since):
 		return p.renewed.Add(leaseSilence)
@@ -144,14 +144,10 @@ func (p *pulse) silentAt(node *v1.Node) time.Time {
 	return p.since.Add(leaseSilence) // The node's clock is ahead.
 }
 
-// unreachableSince returns when Kubernetes itself gave up on the kubelet, or zero.
-func unreachableSince(node *v1.Node) time.Time {
-	if node != nil {
-		for _, condition := range node.Status.Conditions {
-			if condition.Type == v1.NodeReady && condition.Status == v1.ConditionUnknown {
-				return condition.LastTransitionTime.Add(time.Second) // It is rounded down.
-			}
-		}
-	}
-	return time.Time{}
+// unreachableAfter reports whether Kubernetes has given up on the kubelet, with no sign that a renewal came later.
+func unreachableAfter(node *v1.Node, renewed time.Time) bool {
+	return node != nil && slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
+		since := c.LastTransitionTime // It is rounded down.
+		return c.Type == v1.NodeReady && c.Status == v1.ConditionUnknown && (since.IsZero() || renewed.Before(since.Add(time.Second)))
+	})
 }

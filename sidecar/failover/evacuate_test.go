@@ -175,6 +175,13 @@ func TestSignsOfLife(t *testing.T) {
 		}
 		r.expect(10*time.Second, detach, forceDelete)
 	})
+	scenario(t, "the node was marked unreachable by a tool that sets no time", func(r *rig) {
+		marked := node(dead, v1.ConditionUnknown, evacuation.Taint(noSchedule))
+		marked.Status.Conditions[0].LastTransitionTime.Reset()
+		r.start()
+		r.put(lease(dead, time.Now()), marked)
+		r.expect(time.Second, detach, forceDelete)
+	})
 	scenario(t, "the kubelet is back but has not reported", func(r *rig) {
 		r.start()
 		r.put(lease(dead, time.Now()))
