@@ -70,6 +70,8 @@ type Decision struct {
 	Zone string
 	// MultiZone means that the disk reaches other zones too, which the request must keep.
 	MultiZone bool
+	// Followers are the siblings that were out of stock too, and whose records must move to Zone with the claim's.
+	Followers []*topology.Claim
 	// Anchor, if set, is a sibling that must be pinned to Zone first. Whoever pins a pod's claims starts with the same
 	// one, so a conditional write on it settles a race between replicas.
 	Anchor *topology.Claim
@@ -100,6 +102,10 @@ func newDecider(snapshot *topology.Snapshot, request Request) *decider {
 	d.Claim = d.latest(d.Claim)
 	d.zones = d.profile.Zones(snapshot)
 	d.pods = slices.DeleteFunc(slices.Clone(snapshot.PodsUsing(d.Claim)), func(p *topology.Pod) bool { return !willRun(p) })
+	// A pod that names a missing claim must not hold up the pod that corrects it.
+	if slices.ContainsFunc(d.pods, func(p *topology.Pod) bool { return d.missingClaim(p) == "" }) {
+		d.pods = slices.DeleteFunc(d.pods, func(p *topology.Pod) bool { return d.missingClaim(p) != "" })
+	}
 	slices.SortFunc(d.pods, byAge)
 	for _, pod := range d.pods {
 		for _, claim := range snapshot.ClaimsOf(pod) {
@@ -116,10 +122,6 @@ func willRun(pod *topology.Pod) bool { return !pod.Finished && !pod.Terminating 
 
 func byAge(a, b *topology.Pod) int {
 	return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-}
-
-func (d *decider) isSibling(claim *topology.Claim) bool {
-	return slices.ContainsFunc(d.siblings, func(c *topology.Claim) bool { return c.UID == claim.UID })
 }
 
 func (d *decider) latest(claim *topology.Claim) *topology.Claim {
@@ -177,11 +179,14 @@ func (d *decider) choose() Decision {
 		if waiting != "" {
 			return hold(WaitForPod, "%s", waiting)
 		}
-		ties = append(ties, shared...)
+		// A multi-zone disk can serve pods whose other disks are in different zones.
+		if !d.multiZone(d.Class) || !intersect(shared).impossible() {
+			ties = append(ties, shared...)
+		}
 	}
 	open := intersect(ties)
 	switch {
-	case open.bounded && len(open.zones) == 0:
+	case open.impossible():
 		return hold(NoZone, "no zone suits all of these: %s", explain(ties))
 	case open.forced && len(open.zones) == 1:
 		return d.pin(open.zones[0], d.chosenNode(), explain(slices.DeleteFunc(ties, func(t tie) bool { return !t.forced })))
@@ -252,48 +257,34 @@ func (d *decider) pin(zone string, node *topology.Node, why string) Decision {
 	if node != nil && !slices.Contains(d.nodes[zone], node) {
 		node = nil
 	}
+	if node == nil && len(d.pods) > 0 && d.offersSeveralTerms(zone) {
+		node = d.snapshot.WhatIf().Fit(d.pods[0]).Best(d.nodes[zone])
+	}
 	decision := Decision{Verdict: Pin, Why: why, Zone: zone, MultiZone: d.multiZone(d.Class), zones: d.zones, node: node, term: d.termFor(zone, node)}
 	if _, recorded := RecordedZone(d.Claim); !recorded {
 		decision.Anchor = d.anchor(zone)
 	}
+	for _, sibling := range d.siblings {
+		if left, recorded := RecordedZone(sibling); recorded && left != zone && d.Recall(sibling.UID).Movable && d.canGo(sibling, zone) {
+			decision.Followers = append(decision.Followers, sibling)
+		}
+	}
 	return decision
+}
+
+// offersSeveralTerms reports whether the zone's nodes differ to the driver, so that it matters which is asked for first.
+func (d *decider) offersSeveralTerms(zone string) bool {
+	terms := 0
+	for _, term := range d.Preferred {
+		if in, found := d.zones.OfTerm(term); found && in == zone {
+			terms++
+		}
+	}
+	return terms > 1
 }
 
 func hold(verdict Verdict, format string, args ...any) Decision {
 	return Decision{Verdict: verdict, Why: fmt.Sprintf(format, args...)}
-}
-
-// anchor returns the first of the pod's claims that are ours to pin, if that is a sibling with no zone yet.
-func (d *decider) anchor(zone string) *topology.Claim {
-	for _, sibling := range d.siblings {
-		if sibling.Name > d.Claim.Name {
-			break
-		}
-		class := d.snapshot.Class(sibling.Class)
-		if !d.willBePinned(sibling, class) {
-			continue
-		}
-		own, waiting := d.tiesOf(sibling, class)
-		if _, recorded := RecordedZone(sibling); recorded || waiting != "" || !intersect(append(own, d.allowedZones(class))).admits(zone) {
-			return nil
-		}
-		return sibling
-	}
-	return nil
-}
-
-func (d *decider) willBePinned(claim *topology.Claim, class *topology.Class) bool {
-	if claim.Volume != "" || class == nil || class.Driver != d.Class.Driver {
-		return false
-	}
-	classPolicy, err := policy.Of(class, d.DefaultPlacement)
-	if err != nil || classPolicy.Placement != policy.PlacementPin {
-		return false
-	}
-	if class.Immediate {
-		return classPolicy.Immediate == policy.ImmediateWait
-	}
-	return claim.SelectedNode != ""
 }
 
 func (d *decider) multiZone(class *topology.Class) bool {

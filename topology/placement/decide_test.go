@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -24,6 +25,9 @@ const (
 	softTaint  = "spec: {taints: [{key: spot, effect: PreferNoSchedule}]}"
 	hardTaint  = "spec: {taints: [{key: spot, effect: NoSchedule}]}"
 	needsAnSSD = "spec: {nodeSelector: {disk: ssd}}"
+	younger    = "metadata: {creationTimestamp: '2030-01-01T00:00:00Z'}"
+	multi      = "parameters: {zonekeeper/zones: multi}"
+	foreign    = "provisioner: other.example.com"
 )
 
 func allows(zones string) string {
@@ -50,6 +54,15 @@ func rival(name, zone string, fragments ...string) build.Objects {
 
 func filler(node string) *v1.Pod {
 	return build.Pod("filler-"+node, nil, build.CPUs(4), "spec: {nodeName: "+node+"}")
+}
+
+// localVolume is a static volume of class local, which is free unless a claim is named.
+func localVolume(zone, claim string) *v1.PersistentVolume {
+	fragments := []string{"spec: {storageClassName: local, nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [" + zone + "1]}]}]}}}"}
+	if claim != "" {
+		fragments = append(fragments, "spec: {claimRef: {namespace: default, name: "+claim+"}}")
+	}
+	return build.Volume("local-"+zone, fragments...)
 }
 
 func requestFor(snapshot *topology.Snapshot, name string, preferred ...string) Request {
@@ -98,6 +111,21 @@ func TestDecide(t *testing.T) {
 		"a missing sibling":          {more: []any{dbWithLog()}, verdict: WaitForPod, why: "claim log, which does not exist"},
 		"a sibling that goes anywhere": {more: []any{dbWithLog(), build.Claim("log", "free"), build.Class("free", "parameters: {zonekeeper/placement: 'off'}")},
 			verdict: WaitForPod, why: "is not pinned"},
+		"a sibling with no class":    {more: []any{dbWithLog(), build.Claim("log", "")}, verdict: WaitForPod, why: "is not pinned"},
+		"another driver's sibling":   {more: []any{dbWithLog(), build.Claim("log", "other"), build.Class("other", foreign, "parameters: {zonekeeper/placement: audit}")}, verdict: WaitForPod, why: "is not pinned"},
+		"that its own sidecar holds": {more: []any{dbWithLog(), build.Claim("log", "other"), build.Class("other", foreign)}, verdict: Pin, zone: "b"},
+		"or has pinned":              {more: []any{dbWithLog(), build.Claim("log", "other", recorded("log", "c")), build.Class("other", foreign)}, verdict: Pin, zone: "c"},
+		"under a name of its own":    {more: []any{dbWithLog(), build.Claim("log", "other", recorded("log", "rack-7")), build.Class("other", foreign)}, verdict: Pin, zone: "b"},
+		"a populated sibling":        {more: []any{dbWithLog(), build.Claim("log", "disk", "spec: {dataSourceRef: {apiGroup: example.com, kind: Image, name: os}}")}, verdict: WaitForPod, why: "is not pinned"},
+		"a sibling on a local disk": {more: []any{dbWithLog(), build.Claim("log", "local"), build.Class("local", delayed, "provisioner: "+noProvisioner), localVolume("c", ""), localVolume("b", "taken")},
+			verdict: Pin, zone: "c"},
+		"a multi-zone disk for pods in two zones": {class: []string{multi}, more: []any{dbWithLog(), build.Bound("log", "a"), build.Pod("reader", []string{"data", "wal"}, younger), build.Bound("wal", "b")},
+			verdict: Pin, zone: "a"},
+		"a sibling that another pod shares": {more: []any{dbWithLog(), build.Claim("log", "disk"), build.Pod("reader", []string{"log"}, in("a"))}, verdict: Pin, zone: "a"},
+
+		"a rollout corrects a selector": {more: []any{build.Pod("old", []string{"data"}, needsAnSSD), db(younger, in("c"))}, verdict: Pin, zone: "c", why: "pod db"},
+		"or a request":                  {more: []any{build.Pod("old", []string{"data"}, in("a"), build.CPUs(99)), db(younger, in("c"))}, verdict: Pin, zone: "c"},
+		"or a claim's name":             {class: []string{delayed}, claim: []string{selectsA1}, more: []any{build.Pod("old", []string{"data", "typo"}), db(younger)}, verdict: Pin, zone: "a"},
 
 		"the selected node":        {class: []string{delayed}, claim: []string{selectsA1}, verdict: Pin, zone: "a"},
 		"a selected node has gone": {class: []string{delayed}, claim: []string{"metadata: {annotations: {volume.kubernetes.io/selected-node: b9}}"}, verdict: Pin, zone: "b"},
@@ -136,7 +164,9 @@ func TestDecide(t *testing.T) {
 			memory: map[types.UID]Memory{"uid-data": stockOut}, verdict: Pin, zone: "b"},
 		"unless a sibling is there": {claim: []string{recorded("data", "a")}, more: []any{dbWithLog(), build.Claim("log", "disk", recorded("log", "a"))},
 			memory: map[types.UID]Memory{"uid-data": stockOut}, verdict: Pin, zone: "a"},
-		"that has not failed too": {claim: []string{recorded("data", "a")}, more: []any{dbWithLog(), build.Claim("log", "disk", recorded("log", "a"))},
+		"or is being made there": {class: []string{delayed}, claim: []string{recorded("data", "a"), selectsA1}, more: []any{dbWithLog(), build.Claim("log", "other", selectsA1), build.Class("other", delayed, foreign, "parameters: {zonekeeper/placement: audit}")},
+			memory: map[types.UID]Memory{"uid-data": stockOut}, verdict: Pin, zone: "a"},
+		"siblings that both failed": {claim: []string{recorded("data", "a")}, more: []any{dbWithLog(), build.Claim("log", "disk", recorded("log", "a"))},
 			memory: map[types.UID]Memory{"uid-data": stockOut, "uid-log": stockOut}, verdict: Pin, zone: "b"},
 		"or a disk may exist": {claim: []string{recorded("data", "a")}, more: []any{db()},
 			memory: map[types.UID]Memory{"uid-data": {Exhausted: []string{"a"}}}, verdict: Pin, zone: "a"},
@@ -155,6 +185,21 @@ func TestDecide(t *testing.T) {
 				t.Errorf("verdict %d, zone %q: %s\nwant verdict %d, zone %q: %s", got.Verdict, got.Zone, got.Why, tc.verdict, tc.zone, tc.why)
 			}
 		})
+	}
+}
+
+// GCE, for one, takes the disk's type from the other keys of the first term.
+func TestARecordedClaimStillLeadsWithItsPodsKindOfNode(t *testing.T) {
+	snapshot := topology.NewSnapshot(build.Cluster(build.Node("a1", "metadata: {labels: {disk: hdd}}"), build.Node("a2", "metadata: {labels: {disk: ssd}}"),
+		build.Class("disk"), build.Claim("data", "disk", recorded("data", "a")), db(needsAnSSD))...)
+	offered := []*csi.Topology{{Segments: topology.Term{build.ZoneKey: "a", "disk": "hdd"}}, {Segments: topology.Term{build.ZoneKey: "a", "disk": "ssd"}}}
+	request := requestFor(snapshot, "data")
+	request.Preferred = Terms(offered)
+
+	narrowed := Decide(snapshot, request).Narrow(&csi.TopologyRequirement{Requisite: offered, Preferred: offered})
+
+	if got := narrowed.GetPreferred()[0].GetSegments()["disk"]; got != "ssd" {
+		t.Errorf("the first term is for %s nodes", got)
 	}
 }
 

@@ -38,31 +38,20 @@ type candidate struct {
 	exhausted bool
 }
 
-// rank picks the zone where the claim's oldest pod can best run.
+// rank picks the zone where the claim's pod can best run.
 func (d *decider) rank(open tie) Decision {
-	pod, world := d.pods[0], d.withPendingPods()
-	fit := world.Fit(pod)
-	zones := d.inPreferredOrder(open)
-	candidates := make([]candidate, len(zones))
-	for i, zone := range zones {
-		candidates[i] = candidate{zone: zone, outlook: hopeless, exhausted: d.exhausted(zone)}
-		if node := fit.Best(d.nodes[zone]); node != nil {
-			candidates[i].outlook, candidates[i].node, candidates[i].liking = hasRoom, node, fit.Liking(node)
+	world, zones := d.withPendingPods(), d.inPreferredOrder(open)
+	pod, candidates := d.leadingPod(world, zones)
+	if pod == nil {
+		return hold(NoZone, "pod %s can run in no zone: %s", d.pods[0].Name, d.obstacles(world.Fit(d.pods[0]), zones, open))
+	}
+	for _, other := range d.sharers() {
+		if other == pod {
+			continue
 		}
-	}
-	if !slices.ContainsFunc(candidates, func(c candidate) bool { return c.outlook == hasRoom }) {
-		for i := range candidates {
-			d.lookAhead(&candidates[i], fit, zones)
-		}
-	}
-	candidates = slices.DeleteFunc(candidates, func(c candidate) bool { return c.outlook == hopeless })
-	if len(candidates) == 0 {
-		return hold(NoZone, "pod %s can run in no zone: %s", pod.Name, d.obstacles(fit, zones, open))
-	}
-	for _, other := range d.pods[1:] {
-		otherFit := world.Fit(other)
+		fit := world.Fit(other)
 		for i, c := range candidates {
-			if !slices.ContainsFunc(d.nodes[c.zone], otherFit.Allows) {
+			if !slices.ContainsFunc(d.nodes[c.zone], fit.Allows) {
 				candidates[i].shutOut++
 			}
 		}
@@ -80,6 +69,41 @@ func (d *decider) rank(open tie) Decision {
 		return d.pin(best.zone, best.node, fmt.Sprintf("no zone has room for pod %s, and a node added there could run it", pod.Name))
 	}
 	return d.pin(best.zone, best.node, fmt.Sprintf("pod %s can run there", pod.Name))
+}
+
+// leadingPod returns the oldest of the claim's pods that have the best outlook, or nil if all are hopeless. A rollout that
+// corrects a pod's constraints leaves the old pod pending beside the new one.
+func (d *decider) leadingPod(world *topology.WhatIf, zones []string) (lead *topology.Pod, candidates []candidate) {
+	best := hopeless
+	for _, pod := range d.pods {
+		rated := d.rate(world.Fit(pod), zones)
+		for _, c := range rated {
+			if c.outlook < best {
+				best, lead, candidates = c.outlook, pod, rated
+			}
+		}
+		if best == hasRoom {
+			break
+		}
+	}
+	return lead, candidates
+}
+
+// rate returns the zones that are not hopeless for a pod: those with room, if there are any.
+func (d *decider) rate(fit *topology.Fit, zones []string) []candidate {
+	candidates := make([]candidate, len(zones))
+	for i, zone := range zones {
+		candidates[i] = candidate{zone: zone, outlook: hopeless, exhausted: d.exhausted(zone)}
+		if node := fit.Best(d.nodes[zone]); node != nil {
+			candidates[i].outlook, candidates[i].node, candidates[i].liking = hasRoom, node, fit.Liking(node)
+		}
+	}
+	if !slices.ContainsFunc(candidates, func(c candidate) bool { return c.outlook == hasRoom }) {
+		for i := range candidates {
+			d.lookAhead(&candidates[i], fit, zones)
+		}
+	}
+	return slices.DeleteFunc(candidates, func(c candidate) bool { return c.outlook == hopeless })
 }
 
 func falseFirst(a, b bool) int {

@@ -27,6 +27,8 @@ func forcedTo(zones []string, format string, args ...any) tie {
 
 func (t tie) admits(zone string) bool { return !t.bounded || slices.Contains(t.zones, zone) }
 
+func (t tie) impossible() bool { return t.bounded && len(t.zones) == 0 }
+
 func intersect(ties []tie) tie {
 	all := tie{why: explain(ties)}
 	for _, t := range ties {
@@ -176,39 +178,4 @@ func (d *decider) zonesOfVolume(volume *topology.Volume) ([]string, bool) {
 	}
 	proof := Prove(d.snapshot, volume, nil)
 	return proof.Zones, len(proof.Zones) > 0
-}
-
-// siblingTies returns what the other claims of the claim's pods impose, or else what must happen before that is known.
-func (d *decider) siblingTies() (ties []tie, waiting string) {
-	for _, pod := range d.pods {
-		for _, name := range pod.Claims {
-			if name != d.Claim.Name && d.snapshot.Claim(types.NamespacedName{Namespace: pod.Namespace, Name: name}) == nil {
-				return nil, fmt.Sprintf("pod %s also uses claim %s, which does not exist yet", pod.Name, name)
-			}
-		}
-	}
-	for _, sibling := range d.siblings {
-		class := d.snapshot.Class(sibling.Class)
-		if class != nil && class.Driver != d.Class.Driver && sibling.Volume == "" {
-			continue // Another driver may name zones differently. Its class and its nodes still limit the pod.
-		}
-		if zones, known := d.zonesOfClaim(sibling); known {
-			ties = append(ties, forcedTo(zones, "claim %s of the same pod is in", sibling.Name))
-			continue
-		}
-		switch {
-		case sibling.Volume != "" && d.snapshot.Volume(sibling.Volume) == nil:
-			return nil, fmt.Sprintf("claim %s of the same pod names volume %s, which does not exist yet", sibling.Name, sibling.Volume)
-		case sibling.Volume != "" || class == nil:
-			continue
-		case class.Immediate && !d.willBePinned(sibling, class):
-			return nil, fmt.Sprintf("claim %s of the same pod is not pinned, and its disk is not made yet", sibling.Name)
-		}
-		own, waiting := d.tiesOf(sibling, class)
-		if waiting != "" {
-			return nil, waiting
-		}
-		ties = append(append(ties, own...), d.allowedZones(class))
-	}
-	return ties, ""
 }

@@ -1,0 +1,153 @@
+package placement
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
+)
+
+// noProvisioner marks a class of static volumes, such as local disks.
+const noProvisioner = "kubernetes.io/no-provisioner"
+
+// siblingTies returns what the other claims of the claim's pods impose, or else what must happen before that is known.
+func (d *decider) siblingTies() (ties []tie, waiting string) {
+	for _, pod := range d.pods {
+		if name := d.missingClaim(pod); name != "" {
+			return nil, fmt.Sprintf("pod %s also uses claim %s, which does not exist yet", pod.Name, name)
+		}
+	}
+	for _, sibling := range d.siblings {
+		more, waiting := d.tiesFrom(sibling)
+		if waiting != "" {
+			return nil, waiting
+		}
+		ties = append(ties, more...)
+	}
+	return ties, ""
+}
+
+func (d *decider) tiesFrom(sibling *topology.Claim) (ties []tie, waiting string) {
+	class := d.snapshot.Class(sibling.Class)
+	// Another driver may name zones differently. Its class and its nodes still limit the pod.
+	foreign := class != nil && class.Driver != d.Class.Driver && sibling.Volume == ""
+	zones, known := d.zonesOfClaim(sibling)
+	switch {
+	case known && (!foreign || len(d.nodes[zones[0]]) > 0):
+		return []tie{forcedTo(zones, "claim %s of the same pod is in", sibling.Name)}, ""
+	case sibling.Volume != "" && d.snapshot.Volume(sibling.Volume) == nil:
+		return nil, fmt.Sprintf("claim %s of the same pod names volume %s, which does not exist yet", sibling.Name, sibling.Volume)
+	case sibling.Volume != "":
+		return nil, ""
+	case d.willBePinned(sibling, class):
+	case class == nil || class.Immediate:
+		return nil, fmt.Sprintf("claim %s of the same pod is not pinned, and has no volume yet", sibling.Name)
+	case class.Driver == noProvisioner:
+		return []tie{d.freeVolumesFor(sibling)}, ""
+	case d.snapshot.Node(sibling.SelectedNode) != nil:
+		if zone, found := d.zones.OfNode(d.snapshot.Node(sibling.SelectedNode)); found {
+			ties = append(ties, forcedTo([]string{zone}, "claim %s of the same pod is not pinned, and is being made in", sibling.Name))
+		}
+	}
+	if foreign {
+		return ties, ""
+	}
+	own, waiting := d.tiesOf(sibling, class)
+	return append(append(ties, own...), d.allowedZones(class)), waiting
+}
+
+// freeVolumesFor limits the pod to the zones where a claim of a static class can find a volume.
+func (d *decider) freeVolumesFor(claim *topology.Claim) tie {
+	zones := sets.New[string]()
+	for volume := range d.snapshot.Volumes() {
+		if volume.Class != claim.Class || (volume.Claim != types.NamespacedName{} && volume.Claim != claim.Key()) {
+			continue
+		}
+		in, known := d.zones.OfVolume(volume)
+		if !known {
+			return tie{}
+		}
+		zones.Insert(in...)
+	}
+	free := sets.List(zones)
+	return tie{bounded: true, zones: free, why: fmt.Sprintf("class %s has a free volume for claim %s in %s", claim.Class, claim.Name, zoneList(free))}
+}
+
+// populated reports whether a volume populator fills a claim. It has the disk made for a claim of its own.
+func populated(claim *topology.Claim) bool {
+	return claim.Source != nil && claim.Source.Kind != kindClaim && claim.Source.Kind != kindSnapshot
+}
+
+// sharers returns the pods that the claim's zone binds: its own, and those of its siblings that have no disk yet.
+func (d *decider) sharers() []*topology.Pod {
+	pods := slices.Clone(d.pods)
+	for _, sibling := range d.siblings {
+		for _, pod := range d.snapshot.PodsUsing(sibling) {
+			if sibling.Volume == "" && willRun(pod) && !slices.Contains(pods, pod) {
+				pods = append(pods, pod)
+			}
+		}
+	}
+	return pods
+}
+
+// missingClaim returns the name of a claim that a pod uses and that does not exist, or "".
+func (d *decider) missingClaim(pod *topology.Pod) string {
+	for _, name := range pod.Claims {
+		if name != d.Claim.Name && d.snapshot.Claim(types.NamespacedName{Namespace: pod.Namespace, Name: name}) == nil {
+			return name
+		}
+	}
+	return ""
+}
+
+func (d *decider) isSibling(claim *topology.Claim) bool {
+	return slices.ContainsFunc(d.siblings, func(c *topology.Claim) bool { return c.UID == claim.UID })
+}
+
+// anchor returns the first of the pod's claims that are ours to pin, if that is a sibling with no zone yet.
+func (d *decider) anchor(zone string) *topology.Claim {
+	for _, sibling := range d.siblings {
+		if sibling.Name > d.Claim.Name {
+			break
+		}
+		class := d.snapshot.Class(sibling.Class)
+		if !d.willBePinned(sibling, class) || class.Driver != d.Class.Driver {
+			continue
+		}
+		if _, recorded := RecordedZone(sibling); recorded || !d.canGo(sibling, zone) {
+			return nil
+		}
+		return sibling
+	}
+	return nil
+}
+
+// canGo reports whether what ties a sibling itself is known, and admits a zone.
+func (d *decider) canGo(sibling *topology.Claim, zone string) bool {
+	class := d.snapshot.Class(sibling.Class)
+	if class == nil {
+		return false
+	}
+	own, waiting := d.tiesOf(sibling, class)
+	return waiting == "" && intersect(append(own, d.allowedZones(class))).admits(zone)
+}
+
+// willBePinned supposes that another driver whose class says pin has a sidecar too.
+func (d *decider) willBePinned(claim *topology.Claim, class *topology.Class) bool {
+	if claim.Volume != "" || class == nil || populated(claim) {
+		return false
+	}
+	classPolicy, err := policy.Of(class, d.DefaultPlacement)
+	if err != nil || classPolicy.Placement != policy.PlacementPin {
+		return false
+	}
+	if class.Immediate {
+		return classPolicy.Immediate == policy.ImmediateWait
+	}
+	return claim.SelectedNode != ""
+}
