@@ -213,11 +213,11 @@ func (p *Provisioner) refuseClass(c *call, request placement.Request, problem er
 
 func (p *Provisioner) pin(ctx context.Context, c *call, request placement.Request) error {
 	var refusal error
-	err := p.settle(ctx, request, true, func(decision placement.Decision, claim *topology.Claim) {
+	err := p.settle(ctx, request, true, func(decision placement.Decision, request placement.Request) {
 		if c.mode != policy.PlacementPin && decision.Verdict != placement.Pin {
 			decision.Verdict = placement.Forward // The record that brought it here was of no use.
 		}
-		c.claim, c.result, request.Claim = claim, resultOf(decision.Verdict), claim
+		c.claim, c.result = request.Claim, resultOf(decision.Verdict)
 		switch original := c.request.GetAccessibilityRequirements(); decision.Verdict {
 		case placement.Pin:
 			p.send(c, decision.Narrow(original), &decision)

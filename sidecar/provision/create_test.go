@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"sync"
@@ -9,7 +10,11 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 )
@@ -190,7 +195,50 @@ func TestReplicasWithStaleCachesGiveAPodOneZone(t *testing.T) {
 	}
 }
 
-// Whatever the driver answers and however often the sidecar restarts, no second zone is tried once a disk may exist.
+func TestAPodsClaimsLeaveAnEmptyZoneTogether(t *testing.T) {
+	pinned(t, func(r *rig) {
+		r.addClaims("x", "y")
+		r.addPod("x", "y")
+		p := r.start()
+		r.expect(p, "y", "abc", codes.ResourceExhausted, "a", codes.ResourceExhausted)
+		r.expect(p, "x", "abc", codes.ResourceExhausted, "a", codes.ResourceExhausted)
+		r.expect(p, "y", "abc", codes.OK, "b", codes.OK)
+		r.expect(r.start(), "x", "abc", codes.OK, "b", codes.OK)
+	})
+}
+
+func TestAnOutcomeThatAnotherReplicaSawKeepsTheRecord(t *testing.T) {
+	pinned(t, func(r *rig) {
+		one, two := r.start(), r.start()
+		r.expect(one, "data", "abc", codes.ResourceExhausted, "a", codes.ResourceExhausted)
+		r.expect(two, "data", "abc", codes.DeadlineExceeded, "a", codes.DeadlineExceeded)
+		r.expect(one, "data", "abc", codes.OK, "a", codes.OK)
+	})
+}
+
+func TestAHeldRestoreReadsItsSnapshotOnce(t *testing.T) {
+	pinned(t, func(r *rig) {
+		r.add(&v1.PersistentVolumeClaim{
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "restore", UID: "uid-restore", ResourceVersion: "99"},
+			Spec:       v1.PersistentVolumeClaimSpec{StorageClassName: new("disk"), DataSource: &v1.TypedLocalObjectReference{Kind: "VolumeSnapshot", Name: "nightly"}},
+		})
+		snapshots := dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), &unstructured.Unstructured{Object: map[string]any{
+			"apiVersion": "snapshot.storage.k8s.io/v1", "kind": "VolumeSnapshot",
+			"metadata": map[string]any{"namespace": namespace, "name": "nightly"}, "status": map[string]any{"boundVolumeSnapshotContentName": "lost"},
+		}})
+		p := r.startWith(r.client, func(c *Config) { c.Driver, c.Dynamic = "cinder.csi.openstack.org", snapshots })
+		r.expect(p, "restore", "abc", codes.OK, "", codes.FailedPrecondition)
+		for i := range 10 {
+			r.addPod(fmt.Sprint("unrelated-", i))
+			time.Sleep(time.Second)
+		}
+		if reads := len(snapshots.Actions()); reads != 2 {
+			t.Errorf("%d reads, want one of the snapshot and one of its content", reads)
+		}
+	})
+}
+
+// Whatever the driver answers, and whichever process gets the call, no second zone is tried once a disk may exist.
 func TestRetriesNeverLeaveADiskBehind(t *testing.T) {
 	answers := []codes.Code{
 		codes.ResourceExhausted, codes.ResourceExhausted, codes.ResourceExhausted, codes.ResourceExhausted,
@@ -199,7 +247,7 @@ func TestRetriesNeverLeaveADiskBehind(t *testing.T) {
 	moves := 0
 	for seed := range uint64(60) {
 		pinned(t, func(r *rig) {
-			random, p := rand.New(rand.NewPCG(seed, 0)), r.start()
+			random, p, standby := rand.New(rand.NewPCG(seed, 0)), r.start(), r.start()
 			last, mayExist := "", false
 			for step := range 10 {
 				switch random.IntN(10) {
@@ -207,6 +255,8 @@ func TestRetriesNeverLeaveADiskBehind(t *testing.T) {
 					p = r.start()
 				case 1:
 					time.Sleep(time.Duration(random.IntN(200)) * time.Minute)
+				case 2, 3:
+					p, standby = standby, p
 				}
 				answer := answers[random.IntN(len(answers))]
 				sent, code := create(r.t.Context(), p, "data", []string{"abc", "bca", "cab"}[random.IntN(3)], answer)

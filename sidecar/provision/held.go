@@ -27,10 +27,12 @@ type heldClaim struct {
 	claim      *topology.Claim
 	preferred  []topology.Term
 	parameters map[string]string
-	classUID   types.UID
-	verdict    placement.Verdict
-	why        string
-	said       time.Time
+	// sources spares the API: a held claim may be decided again several times a second.
+	sources  map[types.NamespacedName]string
+	classUID types.UID
+	verdict  placement.Verdict
+	why      string
+	said     time.Time
 }
 
 func reasonOf(verdict placement.Verdict) observe.Reason {
@@ -45,7 +47,7 @@ func (p *Provisioner) hold(request placement.Request, parameters map[string]stri
 	const sayAgain = 30 * time.Minute // Events expire after an hour.
 	state := p.state(request.Claim.UID)
 	held := &heldClaim{
-		claim: request.Claim, preferred: request.Preferred, parameters: parameters, classUID: request.Class.UID,
+		claim: request.Claim, preferred: request.Preferred, parameters: parameters, sources: request.SnapshotSources, classUID: request.Class.UID,
 		verdict: decision.Verdict, why: decision.Why, said: time.Now(),
 	}
 	if before := state.held; before != nil && before.why == held.why && time.Since(before.said) < sayAgain {
@@ -141,10 +143,10 @@ func (p *Provisioner) wake(ctx context.Context, held *heldClaim) error {
 		return p.nudge(ctx, held, claim)
 	}
 
-	request := placement.Request{Claim: claim, Class: class, DefaultPlacement: p.config.DefaultPlacement, Preferred: held.preferred}
+	request := placement.Request{Claim: claim, Class: class, DefaultPlacement: p.config.DefaultPlacement, Preferred: held.preferred, SnapshotSources: held.sources}
 	asleep := false
-	err := p.settle(ctx, request, false, func(decision placement.Decision, latest *topology.Claim) {
-		claim, request.Claim = latest, latest
+	err := p.settle(ctx, request, false, func(decision placement.Decision, request placement.Request) {
+		claim = request.Claim
 		switch {
 		case p.state(claim.UID).held == nil: // A record has woken it, or a call has taken it over.
 		case decision.Verdict == held.verdict, resultOf(decision.Verdict) == resultHeld, decision.Verdict == placement.Reject:

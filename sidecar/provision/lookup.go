@@ -124,12 +124,16 @@ func (p *Provisioner) withParameters(class topology.Class, parameters map[string
 	return &class
 }
 
-// snapshotSources finds the disks behind the VolumeSnapshots that a decision depends on.
+// snapshotSources finds the disks behind the VolumeSnapshots that a decision depends on, if the request lacks them.
 func (p *Provisioner) snapshotSources(ctx context.Context, request placement.Request) (map[types.NamespacedName]string, error) {
 	var keys []types.NamespacedName
 	p.config.Cluster.View(func(snapshot *topology.Snapshot) { keys = placement.Snapshots(snapshot, request) })
 	sources := map[types.NamespacedName]string{}
+	maps.Copy(sources, request.SnapshotSources)
 	for _, key := range keys {
+		if _, known := sources[key]; known {
+			continue
+		}
 		content, err := p.snapshotField(ctx, "volumesnapshots", key, "status", "boundVolumeSnapshotContentName")
 		if err == nil && content != "" {
 			sources[key], err = p.snapshotField(ctx, "volumesnapshotcontents", types.NamespacedName{Name: content}, "spec", "source", "volumeHandle")

@@ -83,11 +83,12 @@ func (p *Provisioner) recall(snapshot *topology.Snapshot, uid types.UID) placeme
 	if state == nil {
 		return memory
 	}
-	if cached := snapshot.ClaimByUID(uid); state.newer != nil && (cached == nil || !older(state.newer, cached)) {
-		memory.Newer = state.newer
+	latest := snapshot.ClaimByUID(uid)
+	if state.newer != nil && (latest == nil || !older(state.newer, latest)) {
+		latest, memory.Newer = state.newer, state.newer
 	}
 	a := state.attempt
-	memory.Movable = state.clean && a != nil && a.outOfStock && !a.diskMayExist && a.inFlight == 0
+	memory.Movable = state.clean && !resumed(latest) && a != nil && a.outOfStock && !a.diskMayExist && a.inFlight == 0
 	for zone, when := range state.exhausted {
 		// The zone just tried counts however long the provisioner has backed off.
 		if time.Since(when) < stockOutMemory || (memory.Movable && a.pinned != nil && a.pinned.Zone == zone) {

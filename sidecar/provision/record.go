@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,8 +17,13 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
 )
 
-// mostRounds bounds how often a decision is made again because the claims changed under it.
-const mostRounds = 20
+const (
+	// mostRounds bounds how often a decision is made again because the claims changed under it.
+	mostRounds = 20
+	// resumedAnnotation repeats a record that a process other than its writer has forwarded a call under. It tells the
+	// writer, if that is another replica and the calls come back to it, that it has not seen every outcome.
+	resumedAnnotation = topology.KeyPrefix + "resumed"
+)
 
 var (
 	errClaimGone = errors.New("the claim no longer exists")
@@ -43,7 +49,7 @@ func (p *Provisioner) decide(request placement.Request) (decision placement.Deci
 
 // settle decides until the claim's record agrees with the decision, and calls then with the lock still held, so that
 // nothing can move the claim in between. With confirm, the decision rests on a live read or write of the claim.
-func (p *Provisioner) settle(ctx context.Context, request placement.Request, confirm bool, then func(placement.Decision, *topology.Claim)) error {
+func (p *Provisioner) settle(ctx context.Context, request placement.Request, confirm bool, then func(placement.Decision, placement.Request)) error {
 	var err error
 	if request.SnapshotSources, err = p.snapshotSources(ctx, request); err != nil {
 		return err
@@ -70,12 +76,16 @@ func (p *Provisioner) settle(ctx context.Context, request placement.Request, con
 					err = errContended // A sibling has gone, which the cache will show by the next try.
 				}
 			}
+		case confirm && decision.Verdict == placement.Pin && !p.state(claim.UID).clean && !resumed(claim):
+			p.lock.Unlock()
+			err = p.resume(ctx, claim)
 		case confirm:
 			p.lock.Unlock()
 			confirm, err = false, p.refresh(ctx, claim)
 		default:
 			defer p.lock.Unlock()
-			then(decision, claim)
+			request.Claim = claim
+			then(decision, request)
 			return nil
 		}
 		if err != nil {
@@ -87,13 +97,30 @@ func (p *Provisioner) settle(ctx context.Context, request placement.Request, con
 
 // needsRecord returns the claim whose record must be written next, or nil.
 func needsRecord(decision placement.Decision, claim *topology.Claim) *topology.Claim {
-	if zone, recorded := placement.RecordedZone(claim); decision.Verdict != placement.Pin || (recorded && zone == decision.Zone) {
+	zone, recorded := placement.RecordedZone(claim)
+	switch {
+	case decision.Verdict != placement.Pin:
 		return nil
+	case !recorded || zone != decision.Zone:
+		return cmp.Or(decision.Anchor, claim)
+	case len(decision.Followers) > 0:
+		// Now, as only this process knows that they may move.
+		return decision.Followers[0]
 	}
-	if decision.Anchor != nil {
-		return decision.Anchor
+	return nil
+}
+
+func resumed(claim *topology.Claim) bool {
+	return claim.Annotations[resumedAnnotation] == claim.Annotations[placement.RecordAnnotation]
+}
+
+// resume marks a claim's record, and reads the claim again whether or not it had changed meanwhile.
+func (p *Provisioner) resume(ctx context.Context, claim *topology.Claim) error {
+	_, err := p.config.annotate(ctx, claim, resumedAnnotation, claim.Annotations[placement.RecordAnnotation])
+	if unlessNotFound(err) != nil && !apierrors.IsConflict(err) {
+		return err
 	}
-	return claim
+	return p.refresh(ctx, claim)
 }
 
 // beingRecorded returns a channel to wait on while one of the claims has a record that may yet fail to be written.

@@ -158,12 +158,16 @@ func (r *rig) record(claim string) string {
 // start runs a replica of the sidecar.
 func (r *rig) start() *Provisioner { return r.startWith(r.client) }
 
-func (r *rig) startWith(client kubernetes.Interface) *Provisioner {
+func (r *rig) startWith(client kubernetes.Interface, changes ...func(*Config)) *Provisioner {
 	cache := cluster.New(client)
-	p := New(Config{
+	config := Config{
 		Client: client, Cluster: cache, Driver: driverName, Topology: true,
 		Events: observe.NewEvents(klog.Logger{}, &record.FakeRecorder{}), Metrics: observe.NewMetrics("test"),
-	})
+	}
+	for _, change := range changes {
+		change(&config)
+	}
+	p := New(config)
 	var running sync.WaitGroup
 	running.Go(func() { cache.Run(r.t.Context()) })
 	running.Go(func() { p.Run(r.t.Context()) })
