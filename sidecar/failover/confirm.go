@@ -68,9 +68,11 @@ func (p *pass) readLease(ctx context.Context) (time.Time, error) {
 	return lease.Spec.RenewTime.Time, nil
 }
 
+// readPods asks the API server's cache, which has an index by node. Any other list may scan every pod in etcd, for a second
+// or more. An old answer does no harm, since it can only rule detaches out.
 func (p *pass) readPods(ctx context.Context) ([]*topology.Pod, error) {
 	onNode := fields.OneTermEqualSelector("spec.nodeName", p.name)
-	list, err := p.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: onNode.String()})
+	list, err := p.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: onNode.String(), ResourceVersion: "0"})
 	if err != nil {
 		return nil, err
 	}
