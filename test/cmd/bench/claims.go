@@ -2,15 +2,16 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
@@ -23,21 +24,26 @@ const (
 )
 
 func (b *bench) claims() {
-	b.bindBurst(testbed.Stock) // warms the control plane
+	b.bindBurst(testbed.Stock, liftedRate()) // warms the control plane
+	b.compareBursts("csi-provisioner unthrottled", burstTrials, liftedRate())
+	b.compareBursts("csi-provisioner at its default rate", 1, nil)
+}
+
+func (b *bench) compareBursts(setting string, trials int, provisionerArgs []string) {
 	var without, with []time.Duration
-	for trial := range burstTrials {
+	for trial := range trials {
 		// Each side goes first in turn, as the control plane fills up with Events.
 		if trial%2 == 0 {
-			with = append(with, b.bindBurst(testbed.Proxy, pin))
+			with = append(with, b.bindBurst(testbed.Proxy, provisionerArgs, pin))
 		}
-		without = append(without, b.bindBurst(testbed.Stock))
+		without = append(without, b.bindBurst(testbed.Stock, provisionerArgs))
 		if trial%2 == 1 {
-			with = append(with, b.bindBurst(testbed.Proxy, pin))
+			with = append(with, b.bindBurst(testbed.Proxy, provisionerArgs, pin))
 		}
 		b.t.Logf("%d claims: %.2f s without, %.2f s with", burstClaims, without[trial].Seconds(), with[trial].Seconds())
 	}
 	ratio := median(with).Seconds() / median(without).Seconds()
-	b.report(fmt.Sprintf("%d claims at once, all bound", burstClaims),
+	b.report(fmt.Sprintf("%d claims at once, %s", burstClaims, setting),
 		fmt.Sprintf("%.2fx (%s against %s)", ratio, spread(with), spread(without)), "1.1x", ratio <= 1.1)
 }
 
@@ -46,8 +52,8 @@ func spread(samples []time.Duration) string {
 }
 
 // bindBurst returns the time from the first of many pods being created until all their claims are bound.
-func (b *bench) bindBurst(mode testbed.Mode, parameters ...string) (took time.Duration) {
-	options := testbed.Options{Mode: mode, Tuned: true, ProvisionerArgs: liftedRate(), Driver: simdriver.Config{Pick: simdriver.FirstPreferred}}
+func (b *bench) bindBurst(mode testbed.Mode, provisionerArgs []string, parameters ...string) (took time.Duration) {
+	options := testbed.Options{Mode: mode, Tuned: true, ProvisionerArgs: provisionerArgs, Driver: simdriver.Config{Pick: simdriver.FirstPreferred}}
 	b.inWorld(options, func(w *testbed.World) {
 		w.AddNodes("a1", "a2", "b1", "b2", "c1", "c2")
 		class := w.Class("disk", testbed.WaitForConsumer, parameters...)
@@ -59,38 +65,49 @@ func (b *bench) bindBurst(mode testbed.Mode, parameters ...string) (took time.Du
 		w.Sleep(2 * time.Second)
 
 		ctx := b.t.Context()
-		changes, err := w.Client.CoreV1().PersistentVolumeClaims(w.Namespace).Watch(ctx, metav1.ListOptions{})
-		w.Must(err)
+		since := w.GetClaim(fmt.Sprint("app-", burstClaims-1)).ResourceVersion
 		start := time.Now()
-		w.Must(inParallel(ctx, burstClaims, func(ctx context.Context, i int) error {
-			name := fmt.Sprint("app-", i)
-			_, err := w.Client.CoreV1().Pods(w.Namespace).Create(ctx, w.Pod(name, name), metav1.CreateOptions{})
-			return err
-		}))
+		var creating errgroup.Group
+		creating.Go(func() error {
+			return inParallel(ctx, burstClaims, func(ctx context.Context, i int) error {
+				name := fmt.Sprint("app-", i)
+				_, err := w.Client.CoreV1().Pods(w.Namespace).Create(ctx, w.Pod(name, name), metav1.CreateOptions{})
+				return err
+			})
+		})
 		bound := map[string]bool{}
-		await(w, changes, func(event watch.Event) bool {
+		await(ctx, w, w.Client.CoreV1().PersistentVolumeClaims(w.Namespace).Watch, since, func(event watch.Event) bool {
 			if claim, ok := event.Object.(*corev1.PersistentVolumeClaim); ok && claim.Status.Phase == corev1.ClaimBound {
 				bound[claim.Name] = true
 			}
-			return len(bound) > burstClaims
+			return len(bound) == burstClaims
 		})
 		took = time.Since(start)
+		w.Must(creating.Wait())
 		w.WaitAllRunning(burstClaims + 1)
 	})
 	time.Sleep(5 * time.Second) // the controllers are still clearing up
 	return took
 }
 
-func await(w *testbed.World, changes watch.Interface, done func(watch.Event) bool) {
-	defer changes.Stop()
-	timeout := time.AfterFunc(w.Patience, changes.Stop)
-	defer timeout.Stop()
-	for event := range changes.ResultChan() {
-		if done(event) {
-			return
+// await follows the changes after a resourceVersion. A busy API server drops watches, and client-go's RetryWatcher would
+// add a second to the measurement each time.
+func await(ctx context.Context, w *testbed.World, start cache.WatchFuncWithContext, since string, done func(watch.Event) bool) {
+	ctx, cancel := context.WithTimeout(ctx, w.Patience)
+	defer cancel()
+	for {
+		changes, err := start(ctx, metav1.ListOptions{ResourceVersion: since})
+		w.Must(err)
+		for event := range changes.ResultChan() {
+			object, ok := event.Object.(metav1.Object)
+			if !ok {
+				w.Must(apierrors.FromObject(event.Object))
+			}
+			if since = object.GetResourceVersion(); done(event) {
+				return
+			}
 		}
 	}
-	w.Must(errors.New("a watch ended before what it waited for"))
 }
 
 func inParallel(ctx context.Context, count int, do func(context.Context, int) error) error {

@@ -21,7 +21,7 @@ type bench struct {
 }
 
 func main() {
-	only := flag.String("only", "proxy,claims,scale", "the parts to run")
+	only := flag.String("only", "proxy,claims,wake,scale", "the parts to run")
 	nodes := flag.Int("nodes", 1000, "the large cluster's nodes; each has 20 pods and 5 volumes")
 	flag.Parse()
 	if socket := os.Getenv(socketEnv); socket != "" {
@@ -31,10 +31,10 @@ func main() {
 	os.Exit(testbed.Main(func(t testbed.T, bed *testbed.Bed) {
 		bed.SharedFlags = unthrottled()
 		b := &bench{t: t, bed: bed}
-		parts := map[string]func(){"proxy": b.proxy, "claims": b.claims, "scale": func() { b.scale(*nodes) }}
+		parts := map[string]func(){"proxy": b.proxy, "claims": b.claims, "wake": b.wake, "scale": func() { b.scale(*nodes) }}
 		for name := range strings.SplitSeq(*only, ",") {
 			if parts[name] == nil {
-				t.Fatalf("-only: no part %q; choose from proxy, claims and scale", name)
+				t.Fatalf("-only: no part %q; choose from proxy, claims, wake and scale", name)
 			}
 			parts[name]()
 		}

@@ -17,7 +17,7 @@ import (
 
 const (
 	proxyRounds   = 10
-	callsPerRound = 3200
+	callsPerRound = 1600
 )
 
 type call func(context.Context, csi.ControllerClient) error

@@ -145,11 +145,10 @@ func (b *bench) fenceLoadedNode(w *testbed.World, class *storagev1.StorageClass,
 	node.Kill()
 	w.Sleep(3 * time.Second)
 
-	changes, err := w.Client.StorageV1().VolumeAttachments().Watch(b.t.Context(), metav1.ListOptions{ResourceVersion: node.Get().ResourceVersion})
-	w.Must(err)
+	since := node.Get().ResourceVersion
 	start, gone := time.Now(), 0
 	node.Fence(corev1.TaintEffectNoExecute)
-	await(w, changes, func(event watch.Event) bool {
+	await(b.t.Context(), w, w.Client.StorageV1().VolumeAttachments().Watch, since, func(event watch.Event) bool {
 		if attachment, ok := event.Object.(*storagev1.VolumeAttachment); ok && event.Type == watch.Deleted && attachment.Spec.NodeName == node.Name {
 			gone++
 		}
