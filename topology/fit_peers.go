@@ -150,8 +150,9 @@ func newSpreadFit(f *Fit, constraint v1.TopologySpreadConstraint) spreadFit {
 	s := f.world.snapshot
 	fit := spreadFit{key: constraint.TopologyKey, counts: map[string]int{}}
 	for _, node := range s.nodes {
-		if f.countsForSpread(node, constraint) {
-			fit.counts[node.Labels[fit.key]] = 0
+		value := node.Labels[fit.key]
+		if _, known := fit.counts[value]; !known && f.countsForSpread(node, constraint) {
+			fit.counts[value] = 0
 		}
 	}
 	selector := spreadSelector(f.pod, constraint)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"k8s.io/klog/v2"
@@ -19,6 +20,8 @@ import (
 const (
 	exitFailure = 1
 	exitUsage   = 2
+	// heapFloor keeps a small heap from being collected every few hundred calls. It is never touched, so never resident.
+	heapFloor = 12 << 20
 )
 
 func main() { os.Exit(run()) }
@@ -37,6 +40,7 @@ func run() int {
 		return 0
 	}
 	defer klog.Flush()
+	defer runtime.KeepAlive(make([]byte, heapFloor))
 
 	ctx, restoreSignals := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	// A second signal ends the drain.

@@ -3,6 +3,7 @@ package placement
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -286,9 +287,10 @@ func FuzzVolumeNames(f *testing.F) {
 	})
 }
 
-// BenchmarkDecide places a claim among 1,000 nodes and 20,000 pods, with 100 more pods pinned but not yet scheduled.
+// BenchmarkDecide places a claim among 1,000 nodes and 20,000 pods, with more pods that are pinned but not yet scheduled.
 func BenchmarkDecide(b *testing.B) {
-	objects := []runtime.Object{build.Class("disk"), build.Claim("data", "disk"), db(hostRepel, build.CPUs(1))}
+	const spread = "spec: {topologySpreadConstraints: [{maxSkew: 1, topologyKey: topology.kubernetes.io/zone, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: db}}}]}"
+	objects := []runtime.Object{build.Class("disk"), build.Claim("data", "disk"), db(hostRepel, spread, build.CPUs(1))}
 	for i := range 1000 {
 		node := fmt.Sprint("abc"[i%3:][:1], i)
 		objects = append(objects, build.Node(node)...)
@@ -296,13 +298,18 @@ func BenchmarkDecide(b *testing.B) {
 			objects = append(objects, build.Pod(fmt.Sprint(node, "-", j), nil, "spec: {nodeName: "+node+"}"))
 		}
 	}
-	for i := range 100 {
-		objects = append(objects, rival(fmt.Sprint("rival-", i), "abc"[i%3:][:1], hostRepel)...)
-	}
-	snapshot := topology.NewSnapshot(objects...)
-	for b.Loop() {
-		if decision := Decide(snapshot, requestFor(snapshot, "data", "a")); decision.Verdict != Pin {
-			b.Fatal(decision.Why)
+	for _, pending := range []int{0, 6, 99} {
+		all := slices.Clone(objects)
+		for i := range pending {
+			all = append(all, rival(fmt.Sprint("rival-", i), "abc"[i%3:][:1], hostRepel, spread)...)
 		}
+		snapshot := topology.NewSnapshot(all...)
+		b.Run(fmt.Sprint(pending, " pending"), func(b *testing.B) {
+			for b.Loop() {
+				if decision := Decide(snapshot, requestFor(snapshot, "data", "a")); decision.Verdict != Pin {
+					b.Fatal(decision.Why)
+				}
+			}
+		})
 	}
 }
