@@ -143,6 +143,9 @@ func (s *Snapshot) ClaimByUID(uid types.UID) *Claim { return s.claimsByUID[uid] 
 // Claims yields every claim, in no order.
 func (s *Snapshot) Claims() iter.Seq[*Claim] { return maps.Values(s.claims) }
 
+// ClaimCount returns how many claims there are.
+func (s *Snapshot) ClaimCount() int { return len(s.claims) }
+
 // ClaimsOf returns those of a pod's claims that exist.
 func (s *Snapshot) ClaimsOf(pod *Pod) []*Claim {
 	var claims []*Claim

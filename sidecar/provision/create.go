@@ -109,6 +109,8 @@ func (p *Provisioner) prepare(ctx context.Context, c *call) error {
 		return c.unavailable(err)
 	case badClass != nil && !p.config.DryRun:
 		return p.refuseClass(c, request, badClass)
+	case err == nil && c.claim == nil:
+		return p.withoutClaim(c)
 	case found == nil || !p.config.Topology:
 		p.pass(c)
 		return nil
@@ -200,6 +202,19 @@ func (p *Provisioner) pass(c *call) {
 	p.send(c, c.request.GetAccessibilityRequirements(), nil)
 }
 
+// withoutClaim lets a call pass, since it may be the provisioner finishing a create so that it can delete the disk. But
+// deleting a held claim also sets off a call, and nobody wants that disk.
+func (p *Provisioner) withoutClaim(c *call) error {
+	p.lock.Lock()
+	defer p.lock.Unlock()
+	if _, onlyHeld := p.unsent[c.request.GetName()]; onlyHeld {
+		c.result = resultHeld
+		return status.Error(codes.FailedPrecondition, "csi-zonekeeper: the claim was deleted while it was held")
+	}
+	p.send(c, c.request.GetAccessibilityRequirements(), nil)
+	return nil
+}
+
 func (c *call) unavailable(cause error) error {
 	c.result = resultUnavailable
 	return status.Errorf(codes.Unavailable, "csi-zonekeeper needs the Kubernetes API to pin this disk: %v", cause)
@@ -229,9 +244,7 @@ func (p *Provisioner) pin(ctx context.Context, c *call, request placement.Reques
 	})
 	switch {
 	case errors.Is(err, errClaimGone):
-		klog.FromContext(ctx).V(2).Info("Forwarding a create whose claim is gone", "volume", c.request.GetName())
-		p.pass(c)
-		return nil
+		return p.withoutClaim(c)
 	case err != nil:
 		return c.unavailable(err)
 	}
@@ -250,6 +263,9 @@ func (p *Provisioner) refuse(c *call, request placement.Request, decision placem
 		return status.Errorf(codes.ResourceExhausted, "csi-zonekeeper: %s", decision.Why)
 	}
 	if c.claim != nil {
+		if code == codes.FailedPrecondition {
+			p.unsent[c.request.GetName()] = time.Now()
+		}
 		p.hold(request, c.request.GetParameters(), decision)
 		p.recheckSoon() // What it waits for may have come since the decision.
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -17,6 +18,7 @@ import (
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	clienttesting "k8s.io/client-go/testing"
 )
 
 // pinned runs a test with a claim "data", its pod, and a class under pin.
@@ -48,6 +50,36 @@ func TestAHeldClaimIsWokenByOneWrite(t *testing.T) {
 		r.expect(p, "early", "abc", codes.OK, "c", codes.OK)
 		if time.Sleep(time.Hour); r.writes.Load() != 1 {
 			t.Errorf("%d writes, want 1", r.writes.Load())
+		}
+	})
+}
+
+func TestAClaimThatIsDeletedWhileHeldGetsNoDisk(t *testing.T) {
+	pinned(t, func(r *rig) {
+		r.addClaims("early")
+		p := r.start()
+		r.expect(p, "early", "abc", codes.OK, "", codes.FailedPrecondition)
+		r.must(r.client.CoreV1().PersistentVolumeClaims(namespace).Delete(r.t.Context(), "early", metav1.DeleteOptions{}))
+		r.expect(p, "early", "abc", codes.OK, "", codes.FailedPrecondition)
+		synctest.Wait()
+		r.expect(p, "early", "abc", codes.OK, "", codes.FailedPrecondition)
+	})
+}
+
+func TestALargeClusterIsNotListedForAClaimThatTheCacheIsAboutToSee(t *testing.T) {
+	pinned(t, func(r *rig) {
+		for i := range 200 {
+			r.addClaims(fmt.Sprint("other-", i))
+		}
+		p := r.start()
+		r.client.ClearActions()
+		var call sync.WaitGroup
+		call.Go(func() { create(r.t.Context(), p, "late", "abc", codes.OK) })
+		time.Sleep(50 * time.Millisecond)
+		r.addClaims("late")
+		call.Wait()
+		if slices.ContainsFunc(r.client.Actions(), func(a clienttesting.Action) bool { return a.GetVerb() == "list" }) {
+			t.Error("the claims were listed")
 		}
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
@@ -39,21 +40,13 @@ func trimAs[T topology.Object](object runtime.Object) T {
 func (p *Provisioner) findClaim(ctx context.Context, request *csi.CreateVolumeRequest) (*topology.Claim, error) {
 	name := request.GetName()
 	key := types.NamespacedName{Namespace: request.GetParameters()[claimNamespaceParameter], Name: request.GetParameters()[claimNameParameter]}
-	named := key.Namespace != "" && key.Name != ""
-
+	if key.Namespace == "" || key.Name == "" {
+		return p.findByName(ctx, name)
+	}
 	var claim *topology.Claim
-	p.config.Cluster.View(func(snapshot *topology.Snapshot) {
-		if named {
-			claim = snapshot.Claim(key)
-		} else {
-			claim = placement.FindClaim(snapshot, p.config.Driver, name)
-		}
-	})
+	p.config.Cluster.View(func(snapshot *topology.Snapshot) { claim = snapshot.Claim(key) })
 	if claim != nil && placement.NamesClaim(name, claim.UID) {
 		return claim, nil
-	}
-	if !named {
-		return p.searchClaims(ctx, name)
 	}
 	// StatefulSets reuse names, so only the UID tells.
 	claim, err := p.readClaim(ctx, key)
@@ -79,6 +72,22 @@ func unlessNotFound(err error) error {
 		return nil
 	}
 	return err
+}
+
+// findByName gives the cache a moment to catch up with the provisioner's, if the alternative is to list many claims.
+func (p *Provisioner) findByName(ctx context.Context, volumeName string) (claim *topology.Claim, err error) {
+	const fewClaims, interval, patience = 100, 10 * time.Millisecond, 250 * time.Millisecond
+	_ = wait.PollUntilContextTimeout(ctx, interval, patience, true, func(context.Context) (done bool, _ error) {
+		p.config.Cluster.View(func(snapshot *topology.Snapshot) {
+			claim = placement.FindClaim(snapshot, p.config.Driver, volumeName)
+			done = claim != nil || snapshot.ClaimCount() <= fewClaims
+		})
+		return done, nil
+	})
+	if claim != nil {
+		return claim, nil
+	}
+	return p.searchClaims(ctx, volumeName)
 }
 
 func (p *Provisioner) searchClaims(ctx context.Context, volumeName string) (*topology.Claim, error) {

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -107,6 +108,7 @@ func (p *Provisioner) begin(name string, claim *topology.Claim, requirement *csi
 	}
 	a.requirement, a.pinned, a.lastCall = requirement, pinned, time.Now()
 	a.inFlight++
+	delete(p.unsent, name)
 	if claim != nil {
 		p.state(claim.UID).attempt = a
 		p.release(claim.UID)
@@ -167,6 +169,7 @@ func (p *Provisioner) replied(_ context.Context, volume *topology.Volume) ([]top
 func (p *Provisioner) forgetOld() {
 	p.lock.Lock()
 	defer p.lock.Unlock()
+	maps.DeleteFunc(p.unsent, func(_ string, refused time.Time) bool { return time.Since(refused) > attemptMemory })
 	p.config.Cluster.View(func(snapshot *topology.Snapshot) {
 		for name, a := range p.attempts {
 			idle := time.Since(a.lastCall)

@@ -76,6 +76,8 @@ type Provisioner struct {
 	lock     sync.Mutex
 	claims   map[types.UID]*claimState
 	attempts map[string]*attempt
+	// unsent holds when each volume name was last refused with a final answer, until it is forwarded.
+	unsent map[string]time.Time
 }
 
 // New returns a Provisioner. Its held claims wake only while Run runs.
@@ -85,6 +87,7 @@ func New(config Config) *Provisioner {
 		recheck:  make(chan struct{}, 1),
 		claims:   map[types.UID]*claimState{},
 		attempts: map[string]*attempt{},
+		unsent:   map[string]time.Time{},
 	}
 	p.repairs = newRepairer(&p.config, p.replied)
 	return p

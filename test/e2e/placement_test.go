@@ -218,6 +218,28 @@ func TestHeldClaimsWakeWithoutARetry(t *testing.T) {
 	w.WaitBound("spare")
 }
 
+// A deletion makes the provisioner call once more, and the claim may be gone by then.
+func TestClaimsThatAreDeletedWhileHeldGetNoDisk(t *testing.T) {
+	t.Parallel()
+	w := bed.World(t, testbed.Options{ProvisionerArgs: noRetries()})
+	w.AddNodes("a1")
+	class := w.Class("disk", testbed.Immediate, pinParameter)
+	w.Create(class)
+	var claims []testbed.Object
+	for i := range 20 {
+		claims = append(claims, w.Claim(fmt.Sprint("unused-", i), class))
+	}
+	w.Create(claims...)
+	for _, claim := range claims {
+		w.WaitEvent(claim.GetName(), "WaitingForPod")
+	}
+
+	w.Delete(claims...)
+
+	w.Sleep(5 * time.Second)
+	wantNoCreate(t, w)
+}
+
 func TestAFullOrEmptyZoneStillGetsItsDisk(t *testing.T) {
 	t.Parallel()
 	w := bed.World(t, testbed.Options{})
