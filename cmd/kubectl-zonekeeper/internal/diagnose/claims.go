@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/storage/ephemeral"
 	volumehelper "k8s.io/component-helpers/storage/volume"
@@ -77,7 +79,7 @@ func (c *Cluster) unbound(claim *topology.Claim, pod *topology.Pod) []Finding {
 			fix(c.dropNodeName(pod)...).
 			fix(Step{"Tell the claim its node yourself.", c.on("annotate", claimRef(claim), "%s", volumehelper.AnnSelectedNode+"="+pod.Node)})}
 	case class == nil || class.Driver == volumehelper.NotSupportedProvisioner || c.claims[claim.Key()].Spec.Selector != nil:
-		return c.static(claim, class)
+		return c.static(claim, class, pod)
 	case claim.SelectedNode != "" && c.need(inventory.Node) && c.snapshot.Node(claim.SelectedNode) == nil:
 		return []Finding{stuck(SelectedNodeGone, claimRef(claim),
 			fmt.Sprintf("Claim %s waits for a disk near node %s, which no longer exists.", claim.Name, claim.SelectedNode)).
@@ -142,17 +144,16 @@ func mismatch(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume) stri
 }
 
 // static looks at a claim for which nothing will make a disk. The class is nil if it names none that exists.
-func (c *Cluster) static(claim *topology.Claim, class *topology.Class) []Finding {
-	for _, volume := range c.volumes {
-		owner := volume.Spec.ClaimRef
-		if free := owner == nil || owner.UID == "" &&
-			owner.Namespace == claim.Namespace && owner.Name == claim.Name; free && mismatch(c.claims[claim.Key()], volume) == "" {
-			if class != nil && !class.Immediate {
-				return nil
-			}
-			return []Finding{c.underWay(ClaimPending, claimRef(claim), claim.Created,
-				"Claim "+claim.Name+" waits to be bound to an existing PV.").fix(c.describe(claimRef(claim)))}
-		}
+func (c *Cluster) static(claim *topology.Claim, class *topology.Class, pod *topology.Pod) []Finding {
+	switch free := c.freeVolumes(claim); {
+	case len(free) == 0:
+	case class == nil || class.Immediate:
+		return []Finding{c.underWay(ClaimPending, claimRef(claim), claim.Created,
+			"Claim "+claim.Name+" waits to be bound to an existing PV.").fix(c.describe(claimRef(claim)))}
+	case pod == nil || !c.inventory.Has(inventory.Node):
+		return nil
+	default:
+		return c.outOfReach(claim, pod, free)
 	}
 	why, fix := "has a selector, so no disk is made for it", "Create a PV that matches it."
 	switch {
@@ -165,6 +166,36 @@ func (c *Cluster) static(claim *topology.Claim, class *topology.Class) []Finding
 	}
 	return []Finding{stuck(ClaimCannotBind, claimRef(claim),
 		fmt.Sprintf("Claim %s %s, and no free PV matches it.", claim.Name, why)).fix(Step{Text: fix})}
+}
+
+// freeVolumes returns the existing volumes that a claim could be bound to.
+func (c *Cluster) freeVolumes(claim *topology.Claim) []*topology.Volume {
+	raw, wanted := c.claims[claim.Key()], labels.Everything()
+	if selector, err := metav1.LabelSelectorAsSelector(raw.Spec.Selector); raw.Spec.Selector != nil && err == nil {
+		wanted = selector
+	}
+	var free []*topology.Volume
+	for _, volume := range c.volumes {
+		offered := volume.Spec.ClaimRef == nil && wanted.Matches(labels.Set(volume.Labels)) || volumehelper.IsVolumeBoundToClaim(volume, raw)
+		if offered && mismatch(raw, volume) == "" {
+			free = append(free, c.snapshot.Volume(volume.Name))
+		}
+	}
+	slices.SortFunc(free, func(a, b *topology.Volume) int { return cmp.Compare(a.Name, b.Name) })
+	return free
+}
+
+// outOfReach reports a claim whose free volumes are all on nodes that do not take its pod, although others would.
+func (c *Cluster) outOfReach(claim *topology.Claim, pod *topology.Pod, free []*topology.Volume) []Finding {
+	fit := c.snapshot.WhatIf().Fit(pod)
+	usable := func(volume *topology.Volume) bool { return slices.ContainsFunc(c.reach(volume.Affinity), fit.Allows) }
+	if slices.ContainsFunc(free, usable) || !slices.ContainsFunc(c.snapshot.Nodes(), fit.Allows) {
+		return nil
+	}
+	places := each(free, func(volume *topology.Volume) string { return volume.Name + prefixed(" ", c.place(volume)) })
+	return []Finding{stuck(ClaimCannotBind, claimRef(claim),
+		fmt.Sprintf("Claim %s needs an existing PV, and no node that takes the pod can reach a free one: %s.", claim.Name, list(places))).
+		fix(Step{Text: "Create a PV where the pod can run, or let the pod run where one is."})}
 }
 
 // held asks the sidecar's own question: what does placement do with this claim?

@@ -187,7 +187,18 @@ func claimOutages() []outage {
 		w.unbind()
 		w.claim.Annotations = map[string]string{volumehelper.AnnSelectedNode: node}
 	}
+	freeVolume := func(w *world) {
+		w.unbind()
+		w.class.Provisioner, w.volume.Spec.ClaimRef = volumehelper.NotSupportedProvisioner, nil
+		add(w, w.volume)
+	}
 	return []outage{
+		{"the free volume lacks the claim's labels", func(w *world) {
+			freeVolume(w)
+			w.claim.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"tier": "gold"}}
+		}, []ID{ClaimCannotBind}, Stuck, []string{"no free PV matches"}},
+		{"the free volume is where the pod cannot run", func(w *world) { freeVolume(w); w.pod.Spec.NodeSelector = map[string]string{v1.LabelTopologyZone: "b"} },
+			[]ID{ClaimCannotBind}, Stuck, []string{"pv-data-db-0 in zone a"}},
 		{"no claim", func(w *world) { w.unschedule(); w.remove(w.claim) }, []ID{ClaimMissing}, Stuck, nil},
 		{"claim is being deleted", func(w *world) { w.unschedule(); w.claim.DeletionTimestamp = &metav1.Time{} }, []ID{ClaimMissing}, Stuck, []string{"being deleted"}},
 		{"no class", func(w *world) { w.unbind(); w.remove(w.class) }, []ID{ClaimCannotBind}, Stuck, []string{"zonal, which does not exist"}},
