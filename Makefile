@@ -10,13 +10,14 @@ ARGS ?=
 # End-to-end tests mostly wait, so more run at once than there are cores.
 PARALLEL ?= 8
 OLDER_KUBERNETES ?= 1.30.3 1.25.3
+FUZZTIME ?= 30s
 
 GET := go -C test run ./cmd/tools
 CLUSTER := etcd kube-apiserver kube-controller-manager kube-scheduler kubectl csi-provisioner csi-attacher
 # Runs a program from test/cmd as make's own child, so that it gets Ctrl-C.
 run = go -C test build -o ../bin/$(1) ./cmd/$(1) && exec bin/$(1)
 
-.PHONY: help build demo test lint unit e2e test-oracle test-versions bench bench-failover bench-plugin chaos soak cluster-tools
+.PHONY: help build demo test lint unit e2e test-oracle test-versions bench bench-failover bench-plugin chaos soak fuzz cluster-tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -64,6 +65,11 @@ chaos: cluster-tools ## Inject 500 random faults and check the ledger; ARGS='-se
 
 soak: cluster-tools ## Check that memory and goroutines stay flat over 20 minutes of faults
 	@$(call run,chaos) -soak 20m $(ARGS)
+
+fuzz: ## Fuzz each of our parsers for FUZZTIME
+	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' cmd sidecar topology | while IFS=': ' read -r file _ name; do \
+		echo "$$name"; go test "./$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) || exit; \
+	done
 
 cluster-tools:
 	@$(GET) $(CLUSTER)
