@@ -122,6 +122,43 @@ func TestARequestWithNoTopologyGetsOneAndItsVolumeAffinity(t *testing.T) {
 	}
 }
 
+func TestTheOtherProfilesPinAPodsDisks(t *testing.T) {
+	t.Parallel()
+	const alibabaZone, instance = "topology.diskplugin.csi.alibabacloud.com/zone", "alibabacloud.com/ecs-instance-id"
+	for _, driver := range []simdriver.Config{
+		{Name: "csi.hetzner.cloud", ZoneKey: "csi.hetzner.cloud/location", ExtraKeys: []string{"instance.hetzner.cloud/provided-by"}},
+		{Name: "diskplugin.csi.alibabacloud.com", ZoneKey: alibabaZone, ExtraKeys: []string{corev1.LabelTopologyZone, instance}, ZoneParameter: "zoneId"},
+		{Name: "ebs.csi.volcengine.com", ZoneKey: corev1.LabelTopologyZone, ExtraKeys: []string{corev1.LabelTopologyRegion}, ZoneParameter: "zone"},
+		{Name: "csi.vsphere.vmware.com", ZoneKey: "topology.csi.vmware.com/k8s-zone", ExtraKeys: []string{"topology.csi.vmware.com/k8s-region"}},
+	} {
+		t.Run(driver.Name, func(t *testing.T) {
+			t.Parallel()
+			w := bed.World(t, testbed.Options{Driver: driver})
+			for _, name := range []string{"a1", "b1", "b2", "c1"} {
+				w.AddNode(testbed.NodeSpec{Name: name, Zone: "zone-" + name[:1], Labels: map[string]string{
+					instance: "i-" + name, "instance.hetzner.cloud/provided-by": "cloud", "topology.csi.vmware.com/k8s-region": "dc",
+				}})
+			}
+			early, late := w.Class("early", testbed.Immediate, pinParameter), w.Class("late", testbed.WaitForConsumer, pinParameter)
+			w.Create(early, late)
+
+			for _, zone := range []string{"zone-a", "zone-b", "zone-c"} {
+				w.Create(w.Claim("data-"+zone, early), w.Claim("log-"+zone, late), podInZone(w, zone, zone, "data-"+zone, "log-"+zone))
+			}
+			w.WaitAllRunning(3)
+
+			if driver.ZoneParameter != "" {
+				fixed := w.Class("fixed", testbed.Immediate, pinParameter, driver.ZoneParameter+"=zone-c")
+				w.Create(fixed, w.Claim("fixed", fixed), w.Claim("beside", early), w.Pod("fixed", "beside", "fixed"))
+				wantPodIn(t, w, "fixed", "zone-c")
+			}
+			if mismatches := w.Controller().Metrics().Sum("zonekeeper_zone_mismatches_total"); mismatches > 0 {
+				t.Errorf("%v replies were taken for the wrong zone", mismatches)
+			}
+		})
+	}
+}
+
 // affinityZones returns the values in a PV's node affinity.
 func affinityZones(w *testbed.World, name string) []string {
 	var zones []string

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -216,6 +217,22 @@ func TestHeldClaimsWakeWithoutARetry(t *testing.T) {
 
 	wantPodIn(t, w, "db", "zone-b")
 	w.WaitBound("spare")
+}
+
+func TestARolloutThatCorrectsAPodIsNotHeldUpByTheOldOne(t *testing.T) {
+	t.Parallel()
+	w := bed.World(t, testbed.Options{ProvisionerArgs: noRetries()})
+	w.AddNodes("a1", "b1")
+	class := w.Class("disk", testbed.Immediate, pinParameter)
+	web := w.Deployment("web", appsv1.RollingUpdateDeploymentStrategyType, "data")
+	web.Spec.Template.Spec.NodeSelector = testbed.InZone("zone-bb")
+	w.Create(class, w.Claim("data", class), web)
+	w.WaitEvent("data", "NoEligibleZone")
+
+	w.Patch(web, `{"spec": {"template": {"spec": {"nodeSelector": {"topology.kubernetes.io/zone": "zone-b"}}}}}`)
+
+	wantDiskIn(t, w, "data", "zone-b")
+	w.WaitAllRunning(1)
 }
 
 // A deletion makes the provisioner call once more, and the claim may be gone by then.
