@@ -188,7 +188,7 @@ func TestProxyRevealsNoSecret(t *testing.T) {
 	c := w.Controller()
 	for place, text := range map[string]string{"log": c.Sidecar.Log(), "metrics": string(c.Metrics()), "Events": fmt.Sprint(w.Events("", ""))} {
 		bytes := []byte(secret)
-		for _, form := range []string{secret, base64.RawStdEncoding.EncodeToString(bytes), hex.EncodeToString(bytes), strings.Trim(fmt.Sprint(bytes), "[]")} {
+		for _, form := range []string{secret, base64.RawStdEncoding.EncodeToString(bytes), hex.EncodeToString(bytes), strings.Trim(fmt.Sprintf("%d", bytes), "[]")} {
 			if text == "" || strings.Contains(text, form) {
 				t.Errorf("the %s (%d bytes) must exist and not hold %q", place, len(text), form)
 			}

@@ -125,7 +125,7 @@ func (c *Cloud) Mount(handle, machine string) error {
 	if len(others) > 0 && !disk.shared {
 		c.harmed("disk %s is written from %s and %s", handle, others[0], machine)
 	}
-	disk.Writers = append(others, machine)
+	disk.Writers = slices.Concat(others, []string{machine})
 	return nil
 }
 

@@ -76,7 +76,7 @@ func (c controller) ControllerPublishVolume(_ context.Context, request *csi.Cont
 		}
 		c.cloud.harmed("disk %s was attached to %s while attached to %s", disk.Handle, machine, others[0])
 	}
-	disk.AttachedTo, disk.shared = append(others, machine), shared
+	disk.AttachedTo, disk.shared = slices.Concat(others, []string{machine}), shared
 	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{"device": "/dev/disk/by-id/" + disk.Handle}}, nil
 }
 
