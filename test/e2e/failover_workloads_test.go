@@ -10,6 +10,8 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
@@ -185,7 +187,9 @@ func touchNothingElse(w *failoverWorld, effect corev1.TaintEffect) {
 
 	w.Delete(tolerating)
 	w.Eventually("a tolerating pod that is deleted lets go of its disk", func() error {
-		if !slices.Contains(w.writes(), "delete volumeattachments/"+tolerated) || w.GetPod("tolerating") != nil {
+		// Once the pod has gone, Kubernetes may be the first to delete so young an attachment.
+		_, err := w.Client.StorageV1().VolumeAttachments().Get(w.t.Context(), tolerated, metav1.GetOptions{})
+		if !apierrors.IsNotFound(err) || w.GetPod("tolerating") != nil {
 			return errors.New("the pod or its attachment is still there")
 		}
 		return nil
