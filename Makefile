@@ -51,13 +51,13 @@ test-oracle: ## Check placement against the real scheduler on 200 random cluster
 test-versions: ## Run e2e on older releases of Kubernetes
 	for version in $(OLDER_KUBERNETES); do TESTBED_KUBERNETES=$$version $(MAKE) e2e || exit; done
 
-bench-failover: cluster-tools ## Time a failover against stock Kubernetes, in 25 minutes; ARGS=-h lists the options
+bench-failover: cluster-tools ## Time a failover against stock Kubernetes, in 30 minutes; ARGS=-h lists the options
 	@$(call run,bench-failover) $(ARGS)
 
 bench-plugin: ## Time the plugin's check on dumps of 2,000 and 20,000 pods
 	go test ./cmd/kubectl-zonekeeper/internal/cli -run '^$$' -bench Check -benchtime 3x $(ARGS)
 
-bench: cluster-tools ## Measure what the sidecar costs, against its targets (about 10 minutes)
+bench: cluster-tools ## Measure what the sidecar costs, against its targets, in 15 minutes
 	@$(call run,bench) $(ARGS)
 
 chaos: cluster-tools ## Inject 500 random faults and check the ledger; ARGS='-seed N' replays a run

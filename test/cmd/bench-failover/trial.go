@@ -26,6 +26,8 @@ type result struct {
 	// last is the time from the taint until the last pod or attachment reached each stage.
 	last   map[timeline.Stage]time.Duration
 	killed int
+	// remade counts the attachments that Kubernetes made anew on the dead node, for old pods that were still there.
+	remade int
 	// cpu is the sidecar's, in seconds.
 	cpu float64
 }
@@ -60,8 +62,8 @@ func (c *cell) run(t testbed.T, bed *testbed.Bed) {
 		phase, phases = awaitPhase(w, phases)
 		r := c.fence(w, node, line)
 		c.results = append(c.results, r)
-		t.Logf("%s, %s, %4.1f s into the period: attachments gone %.2f s, pods running %.2f s, %d killed",
-			c.row, c.arm, phase.Seconds(), r.last[timeline.Detached].Seconds(), r.last[timeline.Running].Seconds(), r.killed)
+		t.Logf("%s, %s, %4.1f s into the period: attachments gone %.2f s, pods running %.2f s, %d killed, %d attached again",
+			c.row, c.arm, phase.Seconds(), r.last[timeline.Detached].Seconds(), r.last[timeline.Running].Seconds(), r.killed, r.remade)
 		node.Delete()
 		node = spare
 	}
@@ -146,6 +148,7 @@ func (c *cell) fence(w *testbed.World, node *testbed.Node, line *timeline.Timeli
 	node.WaitDetached()
 
 	r := result{last: map[timeline.Stage]time.Duration{}, killed: len(line.Times(timeline.Killed)), cpu: cpu() - before}
+	r.remade = len(line.Times(timeline.Detached)) - c.row.volumes
 	for _, stage := range stages() {
 		r.last[stage] = slices.MaxFunc(append(line.Times(stage), tainted), time.Time.Compare).Sub(tainted)
 	}
