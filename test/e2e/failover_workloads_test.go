@@ -56,8 +56,10 @@ func moveEveryKindOfWorkload(w *failoverWorld, effect corev1.TaintEffect) {
 		}
 		return nil
 	})
+	w.waitMoved(6, held.Name)
+	// Now the test, not the sidecar, decides when a name is free, so a late eviction may cost this replacement.
 	w.Patch(held, `{"metadata":{"finalizers":null}}`)
-	w.waitMoved(7)
+	w.WaitAllRunning(7)
 	w.WaitEvent(w.dead.Name, "FailoverStarted", "8 pods and 8 disks")
 	w.WaitEvent(w.dead.Name, "FailoverComplete")
 

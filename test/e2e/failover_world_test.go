@@ -67,18 +67,22 @@ func (w *failoverWorld) fail(effect corev1.TaintEffect) {
 }
 
 // waitMoved waits until there are that many pods, all running on the spare node, and checks that none was killed on the way.
-func (w *failoverWorld) waitMoved(pods int) {
+// The pods named as staying are left out.
+func (w *failoverWorld) waitMoved(pods int, staying ...string) {
 	w.t.Helper()
 	w.dead.WaitDetached()
 	w.Eventually("the pods have moved", func() error {
-		for _, pod := range w.Pods() {
-			if pod.Spec.NodeName != w.spare.Name {
-				return fmt.Errorf("%s is on %q", pod.Name, pod.Spec.NodeName)
+		moved := slices.DeleteFunc(w.Pods(), func(pod corev1.Pod) bool { return slices.Contains(staying, pod.Name) })
+		for _, pod := range moved {
+			if pod.Spec.NodeName != w.spare.Name || !testbed.IsRunning(&pod) {
+				return fmt.Errorf("%s is %s on %q", pod.Name, pod.Status.Phase, pod.Spec.NodeName)
 			}
+		}
+		if len(moved) != pods {
+			return fmt.Errorf("there are %d, want %d", len(moved), pods)
 		}
 		return nil
 	})
-	w.WaitAllRunning(pods)
 	if killed := len(w.timeline.Times(timeline.Killed)); killed > 0 {
 		w.t.Errorf("%d replacement pods were killed", killed)
 	}

@@ -370,7 +370,6 @@ func TestAuditAndDryRunReportAndChangeNothing(t *testing.T) {
 			w.Cloud.AddDisk("old", "zone-b")
 			static, _ := w.StaticVolume("static", immediate, "old")
 			static.Annotations = map[string]string{zoneAnnotation: "zone-b"}
-			static.Spec.ClaimRef = &corev1.ObjectReference{Namespace: w.Namespace, Name: "nobody"}
 
 			w.Create(delayed, immediate, static, w.Claim("data", delayed), podInZone(w, "db", "zone-b", "data"), w.Claim("early", immediate))
 

@@ -54,7 +54,13 @@ func TestPluginFencesAndUnfences(t *testing.T) {
 			if mode == testbed.Proxy {
 				w.WaitEvent(dead.Name, "FailoverComplete")
 			}
-			w.WaitAllRunning(3) // NoExecute has evicted the pod without a disk.
+			w.Eventually("NoExecute has evicted the pod without a disk", func() error {
+				// Before 1.26 it stays Terminating until its node is back.
+				if pod := w.GetPod("diskless"); pod != nil && pod.DeletionTimestamp == nil {
+					return errors.New("it has not")
+				}
+				return nil
+			})
 
 			dead.PowerOn()
 			var leftOn pluginFinding

@@ -49,7 +49,7 @@ func (w *World) Clone(name string, class *storagev1.StorageClass, source string)
 	return claim
 }
 
-// StaticVolume builds a PV with no node affinity, and a claim of the given name that is reserved for it.
+// StaticVolume builds a PV with no node affinity, and a claim of the given name, each reserved for the other.
 // The class may be nil. Make the disk with Cloud.AddDisk.
 func (w *World) StaticVolume(name string, class *storagev1.StorageClass, handle string) (*corev1.PersistentVolume, *corev1.PersistentVolumeClaim) {
 	claim := w.Claim(name, class)
@@ -58,6 +58,7 @@ func (w *World) StaticVolume(name string, class *storagev1.StorageClass, handle 
 		ObjectMeta: metav1.ObjectMeta{Name: w.Name(name)},
 		Spec: corev1.PersistentVolumeSpec{
 			StorageClassName:       className(class),
+			ClaimRef:               &corev1.ObjectReference{Namespace: w.Namespace, Name: name},
 			AccessModes:            []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 			Capacity:               oneGiB(),
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: w.Driver, VolumeHandle: handle}},
