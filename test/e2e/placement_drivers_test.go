@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -48,7 +49,13 @@ func TestAzureRedundantNonZonalAndInTreeDisks(t *testing.T) {
 		Name: "disk.csi.azure.com", Pick: simdriver.FirstPreferred,
 		MultiZone: map[string]string{"skuName": "Premium_ZRS"}, MultiZoneReach: []string{"zone-a", "zone-b", "zone-c", ""},
 	}})
-	w.AddNodes("a1", "b1")
+	w.AddNodes("a1")
+	b1 := testbed.NodeSpec{Name: "b1", Zone: "zone-b"}
+	if strings.HasPrefix(w.Plane.Version, "1.25.") {
+		// Its scheduler matches a PV's beta label only with the same label on a node, which its kubelets still set.
+		b1.Labels = map[string]string{corev1.LabelFailureDomainBetaZone: b1.Zone}
+	}
+	w.AddNode(b1)
 	w.AddNode(testbed.NodeSpec{Name: "plain", Labels: map[string]string{corev1.LabelTopologyZone: "0", "pool": "plain"}})
 	redundant := w.Class("zrs", testbed.Immediate, pinParameter, "skuName=Premium_ZRS")
 	local := w.Class("lrs", testbed.Immediate, pinParameter)
