@@ -10,7 +10,9 @@ tool (
 
 require (
 	github.com/container-storage-interface/spec v1.13.0
+	github.com/csi-zonekeeper/csi-zonekeeper v0.0.0-00010101000000-000000000000
 	github.com/google/go-cmp v0.7.0
+	github.com/kubernetes-csi/external-provisioner/v6 v6.4.1
 	golang.org/x/sync v0.24.0
 	google.golang.org/grpc v1.84.0
 	google.golang.org/protobuf v1.36.12
@@ -72,7 +74,6 @@ require (
 	github.com/kubernetes-csi/csi-lib-utils v0.25.0 // indirect
 	github.com/kubernetes-csi/csi-test/v5 v5.6.0 // indirect
 	github.com/kubernetes-csi/external-attacher/v4 v4.13.1 // indirect
-	github.com/kubernetes-csi/external-provisioner/v6 v6.4.1 // indirect
 	github.com/kubernetes-csi/external-snapshotter/client/v8 v8.6.0 // indirect
 	github.com/kylelemons/godebug v1.1.0 // indirect
 	github.com/miekg/dns v1.1.73 // indirect
