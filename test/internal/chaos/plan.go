@@ -82,8 +82,14 @@ func (p *planner) killNode() {
 func (p *planner) fenceLiveNode() {
 	node, lasts := p.node(), p.between(time.Second, 5*time.Second)
 	if p.reserve(node, lasts) {
-		p.fault("live node is tainted", node+" is tainted by mistake", func(a *arena) { a.Node(node).Fence(corev1.TaintEffectNoSchedule) })
-		p.later(lasts, node+" is untainted", func(a *arena) { a.Node(node).Unfence() })
+		p.fault("live node is tainted", node+" is tainted by mistake", func(a *arena) {
+			a.Node(node).SetSlowToStop(true)
+			a.Node(node).Fence(corev1.TaintEffectNoSchedule)
+		})
+		p.later(lasts, node+" is untainted", func(a *arena) {
+			a.Node(node).Unfence()
+			a.Node(node).SetSlowToStop(false)
+		})
 	}
 }
 

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -45,7 +46,7 @@ func TestSoakSparesTheSidecar(t *testing.T) {
 }
 
 func TestCutsStillFitTheSource(t *testing.T) {
-	for _, c := range cuts() {
+	for _, c := range slices.Concat(slices.Collect(maps.Values(cuts()))...) {
 		if _, err := c.apply("../../.."); err != nil {
 			t.Error(err)
 		}

@@ -16,10 +16,14 @@ import (
 // cut is an edit that takes a guard out of the sidecar. It goes into a build overlay, never into the tree.
 type cut struct{ file, before, after string }
 
-func cuts() map[string]cut {
-	return map[string]cut{
-		"attach-guard": {"sidecar/failover/guard.go", "if len(detaching) == 0 {", "if true {"},
-		"ready-check":  {"topology/evacuation/fence.go", "return TaintedReady", "return Fenced"},
+func cuts() map[string][]cut {
+	return map[string][]cut{
+		"attach-guard": {{"sidecar/failover/guard.go", "if len(detaching) == 0 {", "if true {"}},
+		// The Lease alone still spares a live node.
+		"live-node-guard": {
+			{"topology/evacuation/fence.go", "return TaintedReady", "return Fenced"},
+			{"sidecar/failover/evacuate.go", "if !p.reached(p.pulse.silentAt(live.node)) {", "if false {"},
+		},
 	}
 }
 
@@ -39,17 +43,22 @@ func (c cut) apply(root string) ([]byte, error) {
 
 // buildWithout builds a sidecar that lacks a guard into dir, and returns its path.
 func buildWithout(ctx context.Context, guard, root, dir string) (string, error) {
-	c, ok := cuts()[guard]
+	edits, ok := cuts()[guard]
 	if !ok {
 		return "", fmt.Errorf("no guard %q: choose from %s", guard, strings.Join(Guards(), ", "))
 	}
-	source, err := c.apply(root)
-	if err != nil {
-		return "", err
+	replaced := map[string]string{}
+	for _, c := range edits {
+		source, err := c.apply(root)
+		edited := filepath.Join(dir, filepath.Base(c.file))
+		if err := errors.Join(err, os.WriteFile(edited, source, 0o600)); err != nil {
+			return "", err
+		}
+		replaced[filepath.Join(root, c.file)] = edited
 	}
-	edited, overlay, program := filepath.Join(dir, "edited.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "unsafe-sidecar")
-	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {filepath.Join(root, c.file): edited}})
-	if err := errors.Join(err, os.WriteFile(edited, source, 0o600), os.WriteFile(overlay, replacements, 0o600)); err != nil {
+	overlay, program := filepath.Join(dir, "overlay.json"), filepath.Join(dir, "unsafe-sidecar")
+	replacements, err := json.Marshal(map[string]map[string]string{"Replace": replaced})
+	if err := errors.Join(err, os.WriteFile(overlay, replacements, 0o600)); err != nil {
 		return "", err
 	}
 	build := exec.CommandContext(ctx, "go", "build", "-overlay", overlay, "-o", program, "./cmd/csi-zonekeeper")

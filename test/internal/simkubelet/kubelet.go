@@ -3,6 +3,7 @@ package simkubelet
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +14,8 @@ import (
 const (
 	leasePeriod = 10 * time.Second
 	retryPeriod = 300 * time.Millisecond
+	// leastGrace is how long a real kubelet lets the containers of a force-deleted pod run on.
+	leastGrace = 2 * time.Second
 )
 
 // Disks is the machine's view of one driver's disks.
@@ -35,6 +38,8 @@ type Kubelet struct {
 	machine Machine
 	name    string
 	wake    chan struct{}
+	// SlowToStop makes a force-deleted pod write on for a moment. Otherwise it stops before any detach could hurt it.
+	SlowToStop atomic.Bool
 
 	mu         sync.Mutex
 	disconnect func() // nil while cut off

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,6 +19,13 @@ import (
 // sync keeps a real kubelet's order: a volume is reported in use before it is mounted, and until it is unmounted.
 func (k *Kubelet) sync(ctx context.Context) error {
 	pods := k.fleet.podsOn(k.name)
+	if k.SlowToStop.Load() && k.runsOtherThan(pods) {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(leastGrace):
+		}
+	}
 	wanted := map[types.UID][]volume{}
 	inUse := map[volume]bool{}
 	var failures []error
@@ -54,6 +62,15 @@ func (k *Kubelet) sync(ctx context.Context) error {
 	}
 	workers.Wait()
 	return errors.Join(slices.Concat(failures, reports)...)
+}
+
+func (k *Kubelet) runsOtherThan(pods []*corev1.Pod) bool {
+	for uid, running := range k.running {
+		if running && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.UID == uid }) {
+			return true
+		}
+	}
+	return false
 }
 
 // findStalePods stands in for a booting kubelet's fresh list: the fleet's cache may still hold deleted pods.

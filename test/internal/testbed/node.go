@@ -122,6 +122,9 @@ func (n *Node) PowerOff() { n.kubelet.PowerOff() }
 // Partition cuts the kubelet off while its pods go on writing, so that a detach is harm in the ledger.
 func (n *Node) Partition() { n.kubelet.Partition() }
 
+// SetSlowToStop makes force-deleted pods write on for a moment, so that a detach right after is harm in the ledger.
+func (n *Node) SetSlowToStop(slow bool) { n.kubelet.SlowToStop.Store(slow) }
+
 // RenewLease renews the node's Lease once and does nothing else, as the first sign of life would.
 func (n *Node) RenewLease() {
 	n.w.t.Helper()
