@@ -24,6 +24,8 @@ type Node struct {
 	Taints      []v1.Taint
 	Cordoned    bool
 	Ready       bool
+	// Unreachable means that Kubernetes, not the kubelet, says that the node is not Ready.
+	Unreachable bool
 	// ReadyChanged is when Ready last changed, or zero if the node does not say.
 	ReadyChanged time.Time
 
@@ -51,6 +53,7 @@ func newNode(node *v1.Node) *Node {
 	for _, condition := range node.Status.Conditions {
 		if condition.Type == v1.NodeReady {
 			n.Ready = condition.Status == v1.ConditionTrue
+			n.Unreachable = condition.Status == v1.ConditionUnknown
 			n.ReadyChanged = condition.LastTransitionTime.Time
 		}
 	}

@@ -77,6 +77,7 @@ func TestFencedNodeIsEmptiedWithoutPodGC(t *testing.T) {
 	defer changes.Stop()
 
 	dead.Kill()
+	dead.WaitGivenUp()
 	dead.Fence(corev1.TaintEffectNoExecute)
 
 	dead.WaitDetached()

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/controlplane"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
 )
@@ -57,7 +58,7 @@ func moveEveryKindOfWorkload(w *failoverWorld, effect corev1.TaintEffect) {
 		return nil
 	})
 	w.waitMoved(6, held.Name)
-	// Now the test, not the sidecar, decides when a name is free, so a late eviction may cost this replacement.
+	// Now the test, not the sidecar, decides when a name is free, so pod garbage collection may cost this replacement.
 	w.Patch(held, `{"metadata":{"finalizers":null}}`)
 	w.WaitAllRunning(7)
 	w.WaitEvent(w.dead.Name, "FailoverStarted", "8 pods and 8 disks")
@@ -102,6 +103,7 @@ func TestFailoverOfTenNodesAtOnce(t *testing.T) {
 	for _, node := range nodes {
 		node.Kill()
 	}
+	w.Sleep(testbed.MonitorWait) // Once it sees so much of a zone down, Kubernetes adds no more NoExecute taints.
 	for _, node := range nodes {
 		node.Fence(noExecute)
 	}
@@ -109,6 +111,31 @@ func TestFailoverOfTenNodesAtOnce(t *testing.T) {
 	w.waitMoved(20)
 	for _, node := range nodes {
 		w.WaitEvent(node.Name, "FailoverComplete")
+	}
+}
+
+// When Kubernetes' own NoExecute taint comes after the fence, it evicts the node's pods again, by name.
+func TestFailoverWaitsOutASecondEviction(t *testing.T) {
+	t.Parallel()
+	w := newFailoverWorld(t, testbed.Options{
+		Exclusive:    true,
+		ControlPlane: controlplane.Options{ControllerManagerArgs: []string{"--controllers=*,-podgc"}},
+	})
+	w.runDatabase(2)
+	// Kubernetes looks at nodes every 5 s. This finds the moment after one look, so that the next is well after the fence.
+	decoy := w.AddNodes("b1")[0]
+	decoy.Kill()
+	decoy.WaitGivenUp()
+
+	w.dead.Kill()
+	w.dead.Fence(noExecute)
+
+	w.waitMoved(2)
+	evictedAgain := w.dead.WaitGivenUp()
+	requests := w.SidecarRequests()
+	first := slices.IndexFunc(requests, func(r controlplane.Request) bool { return r.IsWrite() && r.Object.Resource == "pods" })
+	if first < 0 || requests[first].Time.Before(evictedAgain) {
+		t.Errorf("want the first pod deleted after %s, got the requests %v", evictedAgain, requests)
 	}
 }
 

@@ -63,6 +63,9 @@ func (w *failoverWorld) settle(pods int) {
 func (w *failoverWorld) fail(effect corev1.TaintEffect) {
 	w.t.Helper()
 	w.dead.Kill()
+	if effect == noExecute {
+		w.dead.WaitGivenUp()
+	}
 	w.dead.Fence(effect)
 }
 

@@ -17,8 +17,6 @@ const (
 	burst        = 30 * callInterval
 	// slack covers the way from the API server to the controller manager and back.
 	slack = 250 * time.Millisecond
-	// taintLag is how soon the unreachable taint, and with it a wave, usually follows a node's loss of readiness.
-	taintLag = time.Second
 	// patience is how long past its due time an eviction is waited for. It may be switched off.
 	patience = 10 * time.Second
 	// longestWait holds even if waves never cease.
@@ -41,6 +39,8 @@ type wave struct {
 	node          *topology.Node
 	taints        []v1.Taint
 	began, passed time.Time
+	// readyChanged is the node's, but no later than we saw it, as another clock may be ahead.
+	readyChanged time.Time
 	// unmarked are the pods that will show when the wave has reached them, by becoming Terminating.
 	unmarked sets.Set[types.UID]
 	// finished is when garbage collection must be done with each pod that was seen in a final phase.
@@ -66,15 +66,14 @@ func (e *Evictions) Observe(snapshot *topology.Snapshot, name string, now time.T
 		delete(e.waves, name)
 		return
 	}
-	switch {
-	case last == nil || last.node.UID != node.UID || !slices.EqualFunc(last.taints, noExecute(node), sameTaint):
+	if last == nil || last.node.UID != node.UID || !slices.EqualFunc(last.taints, noExecute(node), sameTaint) {
 		e.begin(node, snapshot.PodsOn(name), now)
-	case last.node.Ready && !node.Ready:
-		last.node, last.began, last.unmarked = node, now, nil
-		last.passed = later(last.passed, now.Add(taintLag))
-	default:
-		last.node = node
 	}
+	w := e.waves[name]
+	if w != last || !w.node.ReadyChanged.Equal(node.ReadyChanged) {
+		w.readyChanged = earlier(node.ReadyChanged, now)
+	}
+	w.node = node
 }
 
 func (e *Evictions) begin(node *topology.Node, pods []*topology.Pod, now time.Time) {
@@ -122,8 +121,9 @@ func (e *Evictions) DeleteAt(snapshot *topology.Snapshot, pod *topology.Pod, now
 	default:
 		at = w.passed.Add(patience)
 	}
-	if limit := w.began.Add(longestWait); at.After(limit) {
-		at = limit
+	at = earlier(at, w.began.Add(longestWait))
+	if w.evicts(pod) && w.anotherDue() {
+		at = later(at, w.readyChanged.Add(patience))
 	}
 	if pod.Finished {
 		// Garbage collection sets the phase Failed, and then queues a delete behind its calls for all other such pods.
@@ -133,6 +133,12 @@ func (e *Evictions) DeleteAt(snapshot *topology.Snapshot, pod *topology.Pod, now
 		at = later(at, w.finished[pod.UID])
 	}
 	return later(at, now)
+}
+
+// anotherDue reports whether Kubernetes has yet to add its own NoExecute taint, which starts the next wave. On 1.34 that
+// follows the loss of a node at once, and on 1.30 after 5 s. It is put off or withheld while more of the zone is down.
+func (w *wave) anotherDue() bool {
+	return w.node.Unreachable && !slices.ContainsFunc(w.taints, func(t v1.Taint) bool { return t.Key == v1.TaintNodeUnreachable })
 }
 
 func (e *Evictions) terminating(snapshot *topology.Snapshot) (count int) {
@@ -181,6 +187,13 @@ func timeFor(calls int) time.Duration { return time.Duration(calls) * callInterv
 
 func later(a, b time.Time) time.Time {
 	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+func earlier(a, b time.Time) time.Time {
+	if a.Before(b) {
 		return a
 	}
 	return b

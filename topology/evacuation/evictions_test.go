@@ -18,6 +18,8 @@ import (
 
 const ms = time.Millisecond
 
+var start = time.Unix(1e9, 0)
+
 // timeline shows changes to Evictions as the controller does.
 type timeline struct {
 	snapshot  *topology.Snapshot
@@ -26,7 +28,7 @@ type timeline struct {
 }
 
 func newTimeline() *timeline {
-	return &timeline{snapshot: topology.NewSnapshot(), now: time.Unix(1e9, 0)}
+	return &timeline{snapshot: topology.NewSnapshot(), now: start}
 }
 
 func (l *timeline) after(d time.Duration, changed ...runtime.Object) {
@@ -56,6 +58,10 @@ func TestDeleteAt(t *testing.T) {
 	unreachable := func(n *v1.Node) {
 		n.Spec.Taints = append(n.Spec.Taints, v1.Taint{Key: v1.TaintNodeUnreachable, Effect: noExecute})
 	}
+	lost := func(ago time.Duration) func(*v1.Node) {
+		return func(n *v1.Node) { n.Status.Conditions[0].LastTransitionTime.Time = start.Add(-ago) }
+	}
+	selfReported := func(n *v1.Node) { n.Status.Conditions[0].Status = v1.ConditionFalse }
 	diskless := func(p *v1.Pod) { p.Spec.Volumes = nil }
 	marked := pod("p0", uses("x"), evicted)
 	for name, test := range map[string]struct {
@@ -74,7 +80,13 @@ func TestDeleteAt(t *testing.T) {
 		"tolerating, then deleted":   {join(pods("p", 32, tolerating(""), terminating), fenced), nil, 0},
 		"another node joins in":      {objects{marked, fenced}, join(pods("q", 20, on("a2")), node("a2", down, tainted(noExecute))), 1800 * ms},
 		"marked during a later wave": {join(pods("p", 20), fenced), join(objects{node(dead, down, tainted(noExecute), unreachable)}, pods("p", 20, evicted)...), 5650 * ms},
-		"tainted before it was down": {join(pods("p", 1), node(dead, tainted(noExecute))), objects{marked, fenced}, time.Second},
+		"another wave is due":        {join(pods("p", 1), node(dead, down, lost(4*time.Second), tainted(noExecute))), objects{marked}, 5900 * ms},
+		"by a clock that is ahead":   {join(pods("p", 1), node(dead, down, lost(-time.Hour), tainted(noExecute))), objects{marked}, 9900 * ms},
+		"tainted before it was down": {join(pods("p", 1), node(dead, tainted(noExecute))), objects{marked, node(dead, down, lost(0), tainted(noExecute))}, 9900 * ms},
+		"the next wave has come":     {join(pods("p", 1), node(dead, down, lost(5*time.Second), unreachable, tainted(noExecute))), objects{marked}, 0},
+		"the next wave is withheld":  {join(pods("p", 1), node(dead, down, lost(11*time.Second), tainted(noExecute))), objects{marked}, 0},
+		"no wave is due":             {join(pods("p", 1), node(dead, selfReported, lost(4*time.Second), tainted(noExecute))), objects{marked}, 0},
+		"no wave under NoSchedule":   {join(pods("p", 1), node(dead, down, lost(4*time.Second), tainted(noSchedule))), nil, 0},
 		"garbage collection has it":  {join(pods("p", 1), fenced), objects{pod("p0", uses("x"), evicted, failed)}, 350 * ms},
 	} {
 		l := newTimeline()

@@ -99,12 +99,7 @@ func (c *cell) populate(w *testbed.World) {
 func (c *cell) kill(t testbed.T, w *testbed.World, node *testbed.Node) *timeline.Timeline {
 	line := timeline.Record(t.Context(), w, node.Name)
 	node.Kill()
-	w.Eventually("the node has its NoExecute taint", func() error {
-		if !slices.ContainsFunc(node.Get().Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }) {
-			return errors.New("not yet")
-		}
-		return nil
-	})
+	node.WaitGivenUp()
 	if c.row.terminating {
 		c.await(w, line, timeline.Marked)
 	}

@@ -131,6 +131,9 @@ func (n *Node) RenewLease() {
 	n.w.Must(n.kubelet.RenewLease(n.w.ctx))
 }
 
+// MonitorWait is long enough for the controller manager to look at every node once.
+const MonitorWait = 7 * time.Second
+
 // MarkUnreachable skips the wait for Kubernetes to notice a PowerOff or a Partition.
 // It returns once the controller manager has answered with its NoSchedule taint.
 func (n *Node) MarkUnreachable() {
@@ -139,12 +142,7 @@ func (n *Node) MarkUnreachable() {
 	n.WaitNotReady()
 	if strings.HasPrefix(n.w.Plane.Version, "1.25.") {
 		// Its controller manager overwrites a taint that is added just as it adds NoExecute, which it may also never do.
-		_ = n.w.poll(7*time.Second, func() error {
-			if !slices.ContainsFunc(n.Get().Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }) {
-				return errors.New("not yet")
-			}
-			return nil
-		})
+		_ = n.w.poll(MonitorWait, func() error { _, err := n.givenUp(); return err })
 	}
 }
 
@@ -171,6 +169,26 @@ func (n *Node) WaitNotReady() {
 		}
 		return nil
 	})
+}
+
+// WaitGivenUp waits for the controller manager's NoExecute taint, and returns when it was added. That is within 5 s of a Kill.
+// On a node that is fenced by then, it evicts every pod a second time, and pod garbage collection can then cost a replacement.
+func (n *Node) WaitGivenUp() (since time.Time) {
+	n.w.t.Helper()
+	n.w.Eventually(n.Name+" has its NoExecute taint", func() (err error) {
+		since, err = n.givenUp()
+		return err
+	})
+	return since
+}
+
+func (n *Node) givenUp() (time.Time, error) {
+	for _, taint := range n.Get().Spec.Taints {
+		if taint.Key == corev1.TaintNodeUnreachable && taint.Effect == corev1.TaintEffectNoExecute {
+			return taint.TimeAdded.Time, nil
+		}
+	}
+	return time.Time{}, errors.New("not yet")
 }
 
 // Get reads the Node.
