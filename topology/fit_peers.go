@@ -149,9 +149,8 @@ func newSpreadFits(f *Fit) []spreadFit {
 func newSpreadFit(f *Fit, constraint v1.TopologySpreadConstraint) spreadFit {
 	s := f.world.snapshot
 	fit := spreadFit{key: constraint.TopologyKey, counts: map[string]int{}}
-	for _, node := range s.nodes {
-		value := node.Labels[fit.key]
-		if _, known := fit.counts[value]; !known && f.countsForSpread(node, constraint) {
+	for value, nodes := range s.nodesByLabel[fit.key] {
+		if slices.ContainsFunc(nodes, func(node *Node) bool { return f.countsForSpread(node, constraint) }) {
 			fit.counts[value] = 0
 		}
 	}

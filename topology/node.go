@@ -82,22 +82,44 @@ func (n *Node) Virtual() bool {
 		slices.ContainsFunc(n.Taints, func(t v1.Taint) bool { return t.Key == "virtual-kubelet.io/provider" })
 }
 
-func (n *Node) position(s *Snapshot) (int, bool) {
-	return slices.BinarySearchFunc(s.nodes, n.Name, func(other *Node, name string) int {
-		return strings.Compare(other.Name, name)
-	})
+// position finds the node's name in a list that is sorted by name.
+func (n *Node) position(nodes []*Node) int {
+	i, _ := slices.BinarySearchFunc(nodes, n.Name, func(other *Node, name string) int { return strings.Compare(other.Name, name) })
+	return i
+}
+
+func (n *Node) insertInto(nodes []*Node) []*Node { return slices.Insert(nodes, n.position(nodes), n) }
+
+func (n *Node) deleteFrom(nodes []*Node) []*Node {
+	i := n.position(nodes)
+	return slices.Delete(nodes, i, i+1)
 }
 
 func (n *Node) addTo(s *Snapshot) {
-	i, _ := n.position(s)
-	s.nodes = slices.Insert(s.nodes, i, n)
-	s.nodesByName[n.Name] = n
+	s.nodes, s.nodesByName[n.Name] = n.insertInto(s.nodes), n
+	for key, value := range n.Labels {
+		if s.nodesByLabel[key] == nil {
+			s.nodesByLabel[key] = map[string][]*Node{}
+		}
+		s.nodesByLabel[key][value] = n.insertInto(s.nodesByLabel[key][value])
+	}
 }
 
 func (n *Node) removeFrom(s *Snapshot) {
-	if i, found := n.position(s); found {
-		s.nodes = slices.Delete(s.nodes, i, i+1)
-		delete(s.nodesByName, n.Name)
+	old := s.nodesByName[n.Name]
+	if old == nil {
+		return
+	}
+	s.nodes = old.deleteFrom(s.nodes)
+	delete(s.nodesByName, n.Name)
+	for key, value := range old.Labels {
+		byValue := s.nodesByLabel[key]
+		if byValue[value] = old.deleteFrom(byValue[value]); len(byValue[value]) == 0 {
+			delete(byValue, value)
+		}
+		if len(byValue) == 0 {
+			delete(s.nodesByLabel, key)
+		}
 	}
 }
 

@@ -57,6 +57,7 @@ type Snapshot struct {
 	namespaces    map[string]labels.Set
 	nodes         []*Node // sorted by name
 	nodesByName   map[string]*Node
+	nodesByLabel  map[string]map[string][]*Node // key, value: sorted by name
 	registrations map[string]*Registration
 	driverKeys    map[string]map[string]int // driver, topology key: how many nodes register it
 	driverNodes   map[string]int
@@ -86,6 +87,7 @@ func NewSnapshot(objects ...runtime.Object) *Snapshot {
 	s := &Snapshot{
 		namespaces:          map[string]labels.Set{},
 		nodesByName:         map[string]*Node{},
+		nodesByLabel:        map[string]map[string][]*Node{},
 		registrations:       map[string]*Registration{},
 		driverKeys:          map[string]map[string]int{},
 		driverNodes:         map[string]int{},

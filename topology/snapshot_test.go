@@ -17,7 +17,7 @@ func randomObject(r *rand.Rand) (name string, object runtime.Object) {
 	node, id := fmt.Sprint("abc"[r.IntN(3):][:1], r.IntN(2)), fmt.Sprint("x", r.IntN(4))
 	switch r.IntN(6) {
 	case 0:
-		return "node " + node, build.BareNode(node)
+		return "node " + node, build.BareNode(node, []string{"{}", "metadata: {labels: {rack: a}}", "metadata: {labels: {rack: x}}"}[r.IntN(3)])
 	case 1:
 		return "csinode " + node, build.CSINode(node, build.Driver, []string{build.ZoneKey, "rack"}[:r.IntN(3)]...)
 	case 2:
@@ -39,10 +39,35 @@ func describe(s *Snapshot) string {
 	out := fmt.Sprintln(s.TopologyKeys(build.Driver), slices.Sorted(maps.Keys(s.claimsByUID)), len(s.loads), len(s.PodsOn("")),
 		sizes(slices.Collect(maps.Values(s.podsByLabel))...), sizes(slices.Collect(maps.Values(s.podsByClaim))...),
 		len(s.AttachmentsOf(Disk{build.Driver, "disk0"})), len(s.VolumesOf(Disk{build.Driver, "disk1"})))
+	out += fmt.Sprintln(len(s.nodesByLabel), names(s.Zones(build.Driver, "rack").Nodes()))
 	for _, node := range s.Nodes() {
 		out += fmt.Sprintln(node.Name, len(s.PodsOn(node.Name)), len(s.AttachmentsOn(node.Name)), s.loads[node.Name], probe.Obstacles(node))
 	}
 	return out
+}
+
+func names(byZone map[string][]*Node) map[string][]string {
+	named := map[string][]string{}
+	for zone, nodes := range byZone {
+		named[zone] = []string{}
+		for _, node := range nodes {
+			named[zone] = append(named[zone], node.Name)
+		}
+	}
+	return named
+}
+
+func TestTheFirstZoneKeyOfANodeCounts(t *testing.T) {
+	racked := func(name string) *v1.Node { return build.BareNode(name, "metadata: {labels: {rack: x}}") }
+	for want, nodes := range map[string]build.Objects{
+		"map[x:[a1 b1]]":        {racked("b1"), racked("a1")},
+		"map[a:[a2] x:[a1 b1]]": {racked("b1"), racked("a1"), build.BareNode("a2")},
+		"map[]":                 nil,
+	} {
+		if got := fmt.Sprint(names(NewSnapshot(nodes...).Zones(build.Driver, "rack", build.ZoneKey).Nodes())); got != want {
+			t.Errorf("the zones are %s, want %s", got, want)
+		}
+	}
 }
 
 func TestAnUpdatedSnapshotEqualsANewOne(t *testing.T) {

@@ -77,14 +77,8 @@ func (s *Snapshot) findZoneKeys(driver string) []string {
 	var finest []string
 	most := 0
 	for _, key := range registered {
-		values := sets.New[string]()
-		for _, node := range s.nodes {
-			if value, found := node.Labels[key]; found {
-				values.Insert(value)
-			}
-		}
-		if len(values) > most {
-			finest, most = []string{key}, len(values)
+		if values := len(s.nodesByLabel[key]); values > most {
+			finest, most = []string{key}, values
 		}
 	}
 	return finest
@@ -145,8 +139,11 @@ func (z Zones) NodeTerm(node *Node) Term {
 	return term
 }
 
-// Nodes returns the nodes of each zone, by name.
+// Nodes returns the nodes of each zone, by name. The map and its slices may be the snapshot's own.
 func (z Zones) Nodes() map[string][]*Node {
+	if len(z.keys) == 1 || len(z.keys) > 1 && z.snapshot.allNodesHave(z.keys[0]) {
+		return z.snapshot.nodesByLabel[z.keys[0]]
+	}
 	byZone := map[string][]*Node{}
 	for _, node := range z.snapshot.nodes {
 		if zone, found := z.OfNode(node); found {
@@ -154,6 +151,14 @@ func (z Zones) Nodes() map[string][]*Node {
 		}
 	}
 	return byZone
+}
+
+func (s *Snapshot) allNodesHave(key string) bool {
+	labelled := 0
+	for _, nodes := range s.nodesByLabel[key] {
+		labelled += len(nodes)
+	}
+	return labelled == len(s.nodes)
 }
 
 // OfVolume returns, sorted, the zones that a volume's affinity names or, under other keys, reaches. It returns false for
