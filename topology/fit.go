@@ -73,7 +73,7 @@ func (w *WhatIf) Fit(pod *Pod) *Fit {
 		storage:  newStorageFit(w.snapshot, pod),
 		peers:    newPeerFit(w, pod),
 	}
-	if demands.nodeAffinity != nil {
+	if demands.nodeAffinity != nil && len(demands.nodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 {
 		// Terms that do not parse express no preference.
 		f.preferred, _ = nodeaffinity.NewPreferredSchedulingTerms(demands.nodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
 	}
@@ -206,13 +206,29 @@ func (f *Fit) Liking(node *Node) Liking {
 
 // Best returns the node that the scheduler would most likely pick: the best liked of those that can run the pod, and
 // among equals the emptiest. It returns nil if none can.
-func (f *Fit) Best(nodes []*Node) *Node {
+func (f *Fit) Best(nodes []*Node) *Node { return f.best(nodes, len(nodes)) }
+
+// Good is Best, except that among many nodes it may settle for one that is liked as well but is not the emptiest.
+// The scheduler too compares only some of a large cluster's nodes.
+func (f *Fit) Good(nodes []*Node) *Node {
+	const compared = 32
+	if f.preferred != nil || len(f.peers.weightKeys) > 0 {
+		return f.Best(nodes)
+	}
+	return f.best(nodes, compared)
+}
+
+// best stops after enough nodes, once it has one that no taint speaks against.
+func (f *Fit) best(nodes []*Node, enough int) *Node {
 	var (
 		best       *Node
 		bestLiking Liking
 		bestShare  float64
 	)
-	for _, node := range nodes {
+	for i, node := range nodes {
+		if i >= enough && best != nil && bestLiking.softTaints == 0 {
+			break
+		}
 		liking, share := f.Liking(node), f.loadOn(node).share(node)
 		// Allows costs most, so it is asked last.
 		if (best == nil || cmp.Or(liking.Compare(bestLiking), cmp.Compare(bestShare, share)) > 0) && f.Allows(node) {

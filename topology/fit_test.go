@@ -109,6 +109,31 @@ func TestObstacles(t *testing.T) {
 	}
 }
 
+func TestAGoodNodeIsLikedAsWellAsTheBest(t *testing.T) {
+	const (
+		softTaint = "spec: {taints: [{key: spot, effect: PreferNoSchedule}]}"
+		term      = "{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [a199]}]}"
+	)
+	// Only the last of a hundred nodes differs.
+	for name, tc := range map[string]struct{ others, pod, want string }{
+		"no preference":      {"{}", "{}", "a100"},
+		"the only one":       {"spec: {unschedulable: true}", "{}", "a199"},
+		"the only untainted": {softTaint, "{}", "a199"},
+		"a preferred node":   {"{}", "spec: {affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1, preference: " + term + "}]}}}", "a199"},
+		"a preferred pod": {"{}", "spec: {affinity: {podAffinity: {preferredDuringSchedulingIgnoredDuringExecution: " +
+			"[{weight: 1, podAffinityTerm: {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: friend}}}}]}}}", "a199"},
+	} {
+		cluster := build.Cluster(build.Node("a199"), build.Pod("friend", nil, "spec: {nodeName: a199}"))
+		for i := 100; i < 199; i++ {
+			cluster = append(cluster, build.Node(fmt.Sprint("a", i), tc.others)...)
+		}
+		snapshot := NewSnapshot(cluster...)
+		if got := snapshot.WhatIf().Fit(NewPod(build.Pod("db", nil, tc.pod))).Good(snapshot.Nodes()); got == nil || got.Name != tc.want {
+			t.Errorf("%s: got %+v, want %s", name, got, tc.want)
+		}
+	}
+}
+
 func TestMovedPodsCountWhereTheyGo(t *testing.T) {
 	repel := podAffinity("podAntiAffinity", v1.LabelTopologyZone, "")
 	snapshot := NewSnapshot(build.Cluster(build.Nodes("a1", "b1"), resident("x", "a1", build.CPUs(4)))...)

@@ -94,7 +94,7 @@ func (d *decider) rate(fit *topology.Fit, zones []string) []candidate {
 	candidates := make([]candidate, len(zones))
 	for i, zone := range zones {
 		candidates[i] = candidate{zone: zone, outlook: hopeless, exhausted: d.exhausted(zone)}
-		if node := fit.Best(d.nodes[zone]); node != nil {
+		if node := fit.Good(d.nodes[zone]); node != nil {
 			candidates[i].outlook, candidates[i].node, candidates[i].liking = hasRoom, node, fit.Liking(node)
 		}
 	}
@@ -155,7 +155,7 @@ func (d *decider) withPendingPods() *topology.WhatIf {
 		pending = slices.DeleteFunc(pending, func(p pendingPod) bool {
 			fit := world.Fit(p.pod)
 			for _, zone := range p.zones {
-				if node := fit.Best(d.nodes[zone]); node != nil {
+				if node := fit.Good(d.nodes[zone]); node != nil {
 					world.Move(p.pod, node)
 					return true
 				}
