@@ -26,6 +26,7 @@ func newClients(options *Options) (*clients, error) {
 		return nil, fmt.Errorf("cannot find the cluster: outside a pod, give a valid --kubeconfig: %w", err)
 	}
 	config.UserAgent = "csi-zonekeeper/" + options.Version
+	config.DisableCompression = true // As the control plane's own clients do: gzip costs both ends more than it saves in a cluster.
 	c := &clients{}
 	c.dynamic, err = dynamic.NewForConfig(config)
 
