@@ -34,6 +34,8 @@ type Options struct {
 	DetachRetryMax   time.Duration
 	Fencing          failover.Fencing
 	DryRun           bool
+	// KeepThreads is set if the operator has chosen GOMAXPROCS.
+	KeepThreads bool
 }
 
 func (o *Options) standalone() bool { return o.ListenAddress == "" }

@@ -5,6 +5,7 @@ package sidecar
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 
 	"google.golang.org/grpc"
@@ -118,8 +119,17 @@ func (s *sidecar) startProxy(ctx, leading context.Context) (drain func(), err er
 		return nil, err
 	}
 	s.running.Go(func() { s.watchDriver(ctx, conn) })
+	s.running.Go(func() { s.settleOnOneThread(ctx) })
 	s.start(func() error { return s.runBesideDriver(ctx, leading, conn) })
 	return drain, nil
+}
+
+// settleOnOneThread waits for the first read of the cluster, which is the only work that gains from more. A call passes
+// through several goroutines, and waking another thread for each takes a quarter of its CPU time.
+func (s *sidecar) settleOnOneThread(ctx context.Context) {
+	if !s.options.KeepThreads && s.cluster.WaitSynced(ctx) {
+		runtime.GOMAXPROCS(1)
+	}
 }
 
 func (s *sidecar) runBesideDriver(ctx, leading context.Context, conn *grpc.ClientConn) error {

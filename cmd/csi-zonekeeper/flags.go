@@ -38,6 +38,8 @@ func parseFlags(args []string) (sidecar.Options, error) {
 		return options, err
 	}
 	options.SidecarConfiguration = standardflags.Configuration
+	options.KeepThreads = os.Getenv("GOMAXPROCS") != ""
+	flags.Visit(func(given *flag.Flag) { options.KeepThreads = options.KeepThreads || given.Name == "automaxprocs" })
 	if options.ShowVersion {
 		return options, nil
 	}

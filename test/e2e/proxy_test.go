@@ -86,6 +86,17 @@ func TestProxyStartsOverItsStaleSocket(t *testing.T) {
 	}
 }
 
+func TestProxySettlesOnOneThread(t *testing.T) {
+	t.Parallel()
+	w := bed.World(t, testbed.Options{})
+	w.Eventually("the proxy runs on one thread", func() error {
+		if threads := w.Controller().Metrics().Sum("go_sched_gomaxprocs_threads"); threads != 1 {
+			return fmt.Errorf("it has %v", threads)
+		}
+		return nil
+	})
+}
+
 func TestProxyDrainsOnSIGTERM(t *testing.T) {
 	t.Parallel()
 	w := bed.World(t, testbed.Options{})
