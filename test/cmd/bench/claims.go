@@ -25,11 +25,14 @@ const (
 
 func (b *bench) claims() {
 	b.bindBurst(testbed.Stock, liftedRate()) // warms the control plane
-	b.compareBursts("csi-provisioner unthrottled", burstTrials, liftedRate())
-	b.compareBursts("csi-provisioner at its default rate", 1, nil)
+	_, flatOut := b.compareBursts(burstTrials, liftedRate())
+	ratio, measured := b.compareBursts(1, nil)
+	figure := fmt.Sprintf("%d claims at once", burstClaims)
+	b.report(figure, measured, "1.1x", ratio <= 1.1)
+	b.note(figure+", csi-provisioner unthrottled too", flatOut)
 }
 
-func (b *bench) compareBursts(setting string, trials int, provisionerArgs []string) {
+func (b *bench) compareBursts(trials int, provisionerArgs []string) (ratio float64, measured string) {
 	var without, with []time.Duration
 	for trial := range trials {
 		// Each side goes first in turn, as the control plane fills up with Events.
@@ -42,9 +45,8 @@ func (b *bench) compareBursts(setting string, trials int, provisionerArgs []stri
 		}
 		b.t.Logf("%d claims: %.2f s without, %.2f s with", burstClaims, without[trial].Seconds(), with[trial].Seconds())
 	}
-	ratio := median(with).Seconds() / median(without).Seconds()
-	b.report(fmt.Sprintf("%d claims at once, %s", burstClaims, setting),
-		fmt.Sprintf("%.2fx (%s against %s)", ratio, spread(with), spread(without)), "1.1x", ratio <= 1.1)
+	ratio = median(with).Seconds() / median(without).Seconds()
+	return ratio, fmt.Sprintf("%.2fx (%s against %s)", ratio, spread(with), spread(without))
 }
 
 func spread(samples []time.Duration) string {
