@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -81,9 +82,10 @@ func (b *bench) measureCluster(nodes int) (run scaleRun) {
 		w.Must(c.Driver.Start())
 		for range repeats {
 			w.Must(c.Sidecar.Restart())
-			run.ready = append(run.ready, w.Time("the sidecar is ready", func() bool { return errors.Join(c.Health("driver"), c.Health("kubernetes")) == nil }))
+			run.ready = append(run.ready, w.Time("the sidecar is ready", func() bool { return c.Health("kubernetes") == nil && c.Health("driver") == nil }))
 		}
 		c.Start()
+		b.settle(w)
 		placeClaims(w, class)
 		run.metrics = c.Metrics()
 		for trial := range repeats {
@@ -112,7 +114,30 @@ func (b *bench) populate(p population, nodes int) {
 	p.Create(volume, claim, pod)
 	p.WaitBound("first")
 	p.WaitRunning("first")
-	p.Sleep(5 * time.Second)
+	b.settle(p.World)
+}
+
+// settle waits for the control plane to finish what the set-up gave it to do, since it shares the cores with the sidecar.
+func (b *bench) settle(w *testbed.World) {
+	const (
+		period      = 5 * time.Second
+		quietWrites = 25 // Leases are renewed all the time.
+	)
+	revision := func() int {
+		list, err := w.Client.CoreV1().Namespaces().List(b.t.Context(), metav1.ListOptions{Limit: 1})
+		w.Must(err)
+		revision, err := strconv.Atoi(list.ResourceVersion)
+		w.Must(err)
+		return revision
+	}
+	w.Eventually("the control plane is quiet", func() error {
+		before := revision()
+		w.Sleep(period)
+		if writes := revision() - before; writes > quietWrites {
+			return fmt.Errorf("%d writes in %s", writes, period)
+		}
+		return nil
+	})
 }
 
 // placeClaims places claims one at a time, for pods with constraints that make the sidecar look at every pod.
@@ -143,7 +168,7 @@ func (b *bench) fenceLoadedNode(w *testbed.World, class *storagev1.StorageClass,
 		w.WaitRunning(fmt.Sprint(name, "-", i))
 	}
 	node.Kill()
-	w.Sleep(3 * time.Second)
+	b.settle(w)
 
 	since := node.Get().ResourceVersion
 	start, gone := time.Now(), 0

@@ -35,7 +35,7 @@ func (w *World) Time(what string, check func() bool) time.Duration {
 		if time.Since(start) > w.Patience {
 			w.t.Fatalf("waited %s for: %s", w.Patience, what)
 		}
-		w.Sleep(20 * time.Millisecond)
+		w.Sleep(firstPoll)
 	}
 	return time.Since(start)
 }
