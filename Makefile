@@ -57,7 +57,7 @@ bench-failover: cluster-tools ## Time a failover against stock Kubernetes, in 30
 bench-plugin: ## Time the plugin's check on dumps of 2,000 and 20,000 pods
 	go test ./cmd/kubectl-zonekeeper/internal/cli -run '^$$' -bench Check -benchtime 3x $(ARGS)
 
-bench: cluster-tools ## Measure what the sidecar costs, against its targets, in 15 minutes
+bench: cluster-tools ## Measure what the sidecar costs, against its targets, in 20 minutes
 	@$(call run,bench) $(ARGS)
 
 chaos: cluster-tools ## Inject 500 random faults and check the ledger; ARGS='-seed N' replays a run
