@@ -22,6 +22,9 @@ const (
 	Publish   Method = "ControllerPublishVolume"
 	Unpublish Method = "ControllerUnpublishVolume"
 	Probe     Method = "Probe"
+
+	CreateSnapshot Method = "CreateSnapshot"
+	DeleteSnapshot Method = "DeleteSnapshot"
 )
 
 // Call is a request that reached the driver.
@@ -195,7 +198,7 @@ func (c *Cloud) begin(call Call) (time.Duration, []*Hook, error) {
 
 // lock is per volume and node, as in the AWS and GCE drivers.
 func (c Call) lock() string {
-	if c.Volume == "" || !slices.Contains([]Method{Create, Delete, Publish, Unpublish}, c.Method) {
+	if c.Volume == "" || !slices.Contains([]Method{Create, Delete, Publish, Unpublish, CreateSnapshot}, c.Method) {
 		return ""
 	}
 	return c.Volume + "\x00" + c.Node

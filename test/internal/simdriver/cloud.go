@@ -21,15 +21,11 @@ type Disk struct {
 	// AttachedTo lists machines. Writers lists those on which a running pod has it mounted.
 	AttachedTo, Writers []string
 	Created             time.Time
+	// Contents are the writes that the disk holds, oldest first. Snapshots, clones and restores copy them.
+	Contents []string
 
 	shared bool // attached for use by several nodes
 	source *csi.VolumeContentSource
-}
-
-type snapshot struct {
-	*csi.Snapshot
-	name  string
-	zones []string
 }
 
 // Cloud holds the disks and machines. It outlives the driver processes that serve it.
@@ -38,10 +34,11 @@ type Cloud struct {
 
 	mu        sync.Mutex
 	disks     map[string]*Disk
-	snapshots map[string]snapshot
+	snapshots map[string]*Snapshot
 	machines  map[string]string // zone by name
 	stockOuts map[string]codes.Code
 	serial    int
+	writes    int
 
 	latency map[Method]time.Duration
 	hooks   []*Hook
@@ -58,7 +55,7 @@ func NewCloud(config Config) *Cloud {
 	c := &Cloud{
 		Config:    config.withDefaults(),
 		disks:     map[string]*Disk{},
-		snapshots: map[string]snapshot{},
+		snapshots: map[string]*Snapshot{},
 		machines:  map[string]string{},
 		stockOuts: map[string]codes.Code{},
 		latency:   map[Method]time.Duration{},
@@ -113,7 +110,7 @@ func (c *Cloud) Disk(handle string) (Disk, bool) {
 	return disk.clone(), true
 }
 
-// Mount starts writing to a disk from a machine. It fails if the disk is not attached there.
+// Mount starts writing to a disk from a machine, with one write. It fails if the disk is not attached there.
 func (c *Cloud) Mount(handle, machine string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -126,14 +123,35 @@ func (c *Cloud) Mount(handle, machine string) error {
 		c.harmed("disk %s is written from %s and %s", handle, others[0], machine)
 	}
 	disk.Writers = slices.Concat(others, []string{machine})
+	c.write(disk, "first write from "+machine)
 	return nil
 }
 
-// Unmount stops writing to a disk from a machine.
+// Write adds to a disk's contents, as a running pod would, and returns what was stored, which no other write equals.
+// It fails unless some machine has the disk mounted.
+func (c *Cloud) Write(handle, text string) (string, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	disk := c.find(handle)
+	if disk == nil || len(disk.Writers) == 0 {
+		return "", fmt.Errorf("disk %s is not mounted", handle)
+	}
+	return c.write(disk, text), nil
+}
+
+func (c *Cloud) write(disk *Disk, text string) string {
+	c.writes++
+	stored := fmt.Sprintf("%d: %s", c.writes, text)
+	disk.Contents = append(disk.Contents, stored)
+	return stored
+}
+
+// Unmount stops writing to a disk from a machine, after one last write: a copy that was taken too early lacks it.
 func (c *Cloud) Unmount(handle, machine string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if disk := c.find(handle); disk != nil {
+	if disk := c.find(handle); disk != nil && slices.Contains(disk.Writers, machine) {
+		c.write(disk, "last write from "+machine)
 		disk.Writers = without(disk.Writers, machine)
 	}
 }
@@ -155,6 +173,7 @@ func (c *Cloud) find(handle string) *Disk {
 func (d *Disk) clone() Disk {
 	copied := *d
 	copied.Zones, copied.AttachedTo, copied.Writers = slices.Clone(d.Zones), slices.Clone(d.AttachedTo), slices.Clone(d.Writers)
+	copied.Contents = slices.Clone(d.Contents)
 	return copied
 }
 

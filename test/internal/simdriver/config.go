@@ -77,6 +77,10 @@ type Config struct {
 	// AllowsDoubleAttach makes a cloud that attaches a single-node disk twice if asked. The ledger counts that as harm.
 	AllowsDoubleAttach bool
 
+	// FirstSnapshot is how long a disk's first snapshot takes to become ready, and NextSnapshot how long one takes
+	// while an earlier one is kept, since it then holds only the changes.
+	FirstSnapshot, NextSnapshot time.Duration
+
 	// Latency is how long each method takes.
 	Latency map[Method]time.Duration
 }

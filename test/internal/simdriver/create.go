@@ -38,16 +38,24 @@ func (c *Cloud) create(request *csi.CreateVolumeRequest) (*Disk, error) {
 	if err != nil {
 		return nil, err
 	}
-	zones, err := c.chooseZones(request, offered)
+	origin, err := c.origin(request.GetVolumeContentSource())
+	if err != nil {
+		return nil, err
+	}
+	zones, err := c.chooseZones(request, offered, origin.Zones)
 	if err != nil {
 		return nil, err
 	}
 	wanted := &Disk{
-		Name:    request.GetName(),
-		Zones:   zones,
-		Bytes:   cmp.Or(request.GetCapacityRange().GetRequiredBytes(), defaultBytes),
-		Created: time.Now(),
-		source:  request.GetVolumeContentSource(),
+		Name:     request.GetName(),
+		Zones:    zones,
+		Bytes:    cmp.Or(request.GetCapacityRange().GetRequiredBytes(), origin.Bytes, defaultBytes),
+		Created:  time.Now(),
+		Contents: slices.Clone(origin.Contents),
+		source:   request.GetVolumeContentSource(),
+	}
+	if wanted.Bytes < origin.Bytes {
+		return nil, status.Errorf(codes.OutOfRange, "%d bytes cannot hold a source of %d", wanted.Bytes, origin.Bytes)
 	}
 	if existing, err := c.earlierAttempt(wanted, offered); existing != nil || err != nil {
 		return existing, err
@@ -91,12 +99,8 @@ func (c *Cloud) earlierAttempt(wanted *Disk, offered []string) (*Disk, error) {
 	return nil, nil // A first attempt is no error.
 }
 
-func (c *Cloud) chooseZones(request *csi.CreateVolumeRequest, offered []string) ([]string, error) {
+func (c *Cloud) chooseZones(request *csi.CreateVolumeRequest, offered, tied []string) ([]string, error) {
 	config := c.Config
-	tied, err := c.sourceZones(request.GetVolumeContentSource())
-	if err != nil {
-		return nil, err
-	}
 	override, overridden := request.GetParameters()[config.ZoneParameter]
 	switch multi := config.isMultiZone(request.GetParameters()); {
 	case multi && len(config.MultiZoneReach) > 0:
@@ -122,26 +126,31 @@ func (c *Cloud) chooseZones(request *csi.CreateVolumeRequest, offered []string) 
 	return []string{sorted[int(crc32.ChecksumIEEE([]byte(request.GetName()))>>1)%len(sorted)]}, nil
 }
 
-// sourceZones returns the zones that a content source ties the new disk to.
-func (c *Cloud) sourceZones(source *csi.VolumeContentSource) ([]string, error) {
+// origin returns the size and contents that a source gives a new disk, and the zones that it ties the disk to.
+func (c *Cloud) origin(source *csi.VolumeContentSource) (Disk, error) {
 	if volume := source.GetVolume(); volume != nil {
 		disk := c.find(volume.GetVolumeId())
 		if disk == nil {
-			return nil, noDisk(volume.GetVolumeId())
+			return Disk{}, noDisk(volume.GetVolumeId())
 		}
-		return disk.Zones, nil
+		return *disk, nil
 	}
-	if source.GetSnapshot() != nil {
-		id := source.GetSnapshot().GetSnapshotId()
-		snapshot, ok := c.snapshots[id]
-		if !ok {
-			return nil, status.Errorf(codes.NotFound, "no snapshot %s", id)
-		}
-		if c.Config.SnapshotsTied {
-			return snapshot.zones, nil
-		}
+	if source.GetSnapshot() == nil {
+		return Disk{}, nil
 	}
-	return nil, nil
+	id := source.GetSnapshot().GetSnapshotId()
+	snapshot, ok := c.snapshots[id]
+	switch {
+	case !ok:
+		return Disk{}, status.Errorf(codes.NotFound, "no snapshot %s", id)
+	case !snapshot.IsReady():
+		return Disk{}, status.Errorf(codes.Unavailable, "snapshot %s is not ready", id)
+	}
+	origin := Disk{Bytes: snapshot.Bytes, Contents: snapshot.Contents}
+	if c.Config.SnapshotsTied {
+		origin.Zones = snapshot.zones
+	}
+	return origin, nil
 }
 
 // offeredZones returns a requirement's distinct zones, the preferred ones first.

@@ -178,3 +178,37 @@ func TestWorkOutlivesItsCaller(t *testing.T) {
 		}
 	}
 }
+
+func restoreFrom(snapshot string, zone string) *csi.CreateVolumeRequest {
+	r := request(zone)
+	r.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: snapshot}}}
+	return r
+}
+
+func TestARestoreHoldsTheWritesBeforeItsSnapshot(t *testing.T) {
+	d := start(t, simdriver.Config{})
+	_, err := d.Write("disk", "too early")
+	wantError(t, err, "not mounted")
+	d.attach("a1", codes.OK)
+	if err := d.Mount("disk", "a1"); err != nil {
+		t.Fatal(err)
+	}
+	row, _ := d.Write("disk", "a row")
+	snapshot, _ := d.TakeSnapshot("warm", "disk")
+	d.Unmount("disk", "a1")
+
+	handle, _ := d.create(restoreFrom(snapshot, "b"))
+	restored, _ := d.Disk(handle)
+	source, _ := d.Disk("disk")
+	if len(source.Contents) != 3 || source.Contents[1] != row || !slices.Equal(restored.Contents, source.Contents[:2]) {
+		t.Errorf("the source holds %q, and the restored disk %q", source.Contents, restored.Contents)
+	}
+}
+
+func TestASnapshotIsNotRestoredBeforeItIsReady(t *testing.T) {
+	d := start(t, simdriver.Config{FirstSnapshot: time.Hour})
+	snapshot, _ := d.TakeSnapshot("slow", "disk")
+	if _, code := d.create(restoreFrom(snapshot, "b")); code != codes.Unavailable {
+		t.Errorf("the restore got %s", code)
+	}
+}

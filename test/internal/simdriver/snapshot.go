@@ -2,6 +2,8 @@ package simdriver
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -9,33 +11,67 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
+// Snapshot is a copy of a disk as it was when the snapshot was asked for.
+type Snapshot struct {
+	Handle, Name string
+	// Disk is the source's handle.
+	Disk     string
+	Bytes    int64
+	Contents []string
+	// Ready is when it can first be restored.
+	Created, Ready time.Time
+
+	zones []string
+}
+
+// IsReady tells whether the snapshot can be restored.
+func (s Snapshot) IsReady() bool { return !time.Now().Before(s.Ready) }
+
+// Snapshots returns the snapshots that exist, oldest first.
+func (c *Cloud) Snapshots() []Snapshot {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	snapshots := make([]Snapshot, 0, len(c.snapshots))
+	for _, snapshot := range c.snapshots {
+		snapshots = append(snapshots, *snapshot)
+	}
+	slices.SortFunc(snapshots, func(a, b Snapshot) int { return a.Created.Compare(b.Created) })
+	return snapshots
+}
+
 // TakeSnapshot snapshots a disk behind the driver's back, and returns the snapshot's handle.
 func (c *Cloud) TakeSnapshot(name, handle string) (string, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	taken, err := c.takeSnapshot(name, handle)
-	return taken.GetSnapshotId(), err
+	if err != nil {
+		return "", err
+	}
+	return taken.Handle, nil
 }
 
-func (c *Cloud) takeSnapshot(name, handle string) (*csi.Snapshot, error) {
+func (c *Cloud) takeSnapshot(name, handle string) (*Snapshot, error) {
+	takes := c.Config.FirstSnapshot
 	for _, existing := range c.snapshots {
-		if existing.name != name {
-			continue
-		}
-		if existing.GetSourceVolumeId() != handle {
+		switch {
+		case existing.Name == name && existing.Disk == handle:
+			return existing, nil
+		case existing.Name == name:
 			return nil, status.Errorf(codes.AlreadyExists, "snapshot %s is of another disk", name)
+		case existing.Disk == handle && existing.IsReady():
+			takes = c.Config.NextSnapshot
 		}
-		return existing.Snapshot, nil
 	}
 	disk := c.find(handle)
 	if disk == nil {
 		return nil, noDisk(handle)
 	}
-	taken := &csi.Snapshot{
-		SnapshotId: c.newID("snap", name), SourceVolumeId: handle,
-		SizeBytes: disk.Bytes, CreationTime: timestamppb.Now(), ReadyToUse: true,
+	now := time.Now()
+	taken := &Snapshot{
+		Handle: c.newID("snap", name), Name: name, Disk: handle, Bytes: disk.Bytes, Contents: slices.Clone(disk.Contents),
+		Created: now, Ready: now.Add(takes), zones: disk.Zones,
 	}
-	c.snapshots[taken.GetSnapshotId()] = snapshot{Snapshot: taken, name: name, zones: disk.Zones}
+	c.snapshots[taken.Handle] = taken
 	return taken, nil
 }
 
@@ -50,7 +86,10 @@ func (c controller) CreateSnapshot(_ context.Context, request *csi.CreateSnapsho
 	if err != nil {
 		return nil, err
 	}
-	return &csi.CreateSnapshotResponse{Snapshot: taken}, nil
+	return &csi.CreateSnapshotResponse{Snapshot: &csi.Snapshot{
+		SnapshotId: taken.Handle, SourceVolumeId: taken.Disk, SizeBytes: taken.Bytes,
+		CreationTime: timestamppb.New(taken.Created), ReadyToUse: taken.IsReady(),
+	}}, nil
 }
 
 func (c controller) DeleteSnapshot(_ context.Context, request *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
