@@ -58,6 +58,14 @@ func newReadOnlySource(cmd *cobra.Command) *source {
 }
 
 func (s *source) client() (kubernetes.Interface, error) {
+	config, err := s.restConfig()
+	if err != nil {
+		return nil, err
+	}
+	return kubernetes.NewForConfig(config)
+}
+
+func (s *source) restConfig() (*rest.Config, error) {
 	config, err := s.config.ToRawKubeConfigLoader().ClientConfig()
 	if err == nil && s.unconfigured(config) || clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("no cluster is configured: set KUBECONFIG or --kubeconfig")
@@ -68,7 +76,7 @@ func (s *source) client() (kubernetes.Interface, error) {
 	config.QPS, config.Burst = 50, 100
 	config.UserAgent = "kubectl-zonekeeper/" + version.String()
 	config.WarningHandler = rest.NoWarnings{}
-	return kubernetes.NewForConfig(config)
+	return config, nil
 }
 
 // unconfigured recognises the address that client-go falls back on when it has none.

@@ -50,6 +50,8 @@ func moments(object Object) []time.Time {
 				all = append(all, failure.Time.Time)
 			}
 		}
+	case *v1.Event:
+		all = append(all, o.LastTimestamp.Time, o.EventTime.Time)
 	case *coordinationv1.Lease:
 		if o.Spec.RenewTime != nil {
 			all = append(all, o.Spec.RenewTime.Time)

@@ -4,18 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-	coordinationv1 "k8s.io/api/coordination/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
 )
 
@@ -35,6 +33,10 @@ func FromCluster(ctx context.Context, client kubernetes.Interface, namespace str
 		switch l := listings[i]; {
 		case apierrors.IsForbidden(l.err):
 			inv.Missing[r.kind] = "you may not list " + r.plural
+		case r.optional && apierrors.IsNotFound(l.err):
+			inv.Missing[r.kind] = "the cluster does not serve " + r.plural
+		case r.optional && l.err != nil && ctx.Err() == nil:
+			inv.Missing[r.kind] = fmt.Sprintf("listing %s failed: %v", r.plural, l.err)
 		case l.err != nil:
 			return nil, fmt.Errorf("listing %s: %w", r.plural, l.err)
 		default:
@@ -44,7 +46,7 @@ func FromCluster(ctx context.Context, client kubernetes.Interface, namespace str
 			}
 		}
 	}
-	if len(inv.Missing) == len(all) {
+	if !slices.ContainsFunc(all, func(r resource) bool { return !r.optional && inv.Has(r.kind) }) {
 		return nil, errors.Join(errors.New("you may list nothing that a diagnosis needs"), listings[0].err)
 	}
 	return inv, nil
@@ -66,11 +68,27 @@ func (r resource) listWidest(ctx context.Context, client kubernetes.Interface, n
 
 func (r resource) list(ctx context.Context, client kubernetes.Interface, namespace string) listing {
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return r.client(client).Get().UseProtobufAsDefault().Namespace(namespace).Resource(r.plural).
-			VersionedParams(&options, scheme.ParameterCodec).Do(ctx).Get()
+		// Any group's client reaches any path.
+		request := client.CoreV1().RESTClient().Get().AbsPath(r.path()).Namespace(namespace).Resource(r.plural).
+			VersionedParams(&options, scheme.ParameterCodec)
+		if r.kind != SnapshotClass {
+			return request.UseProtobufAsDefault().Do(ctx).Get()
+		}
+		// A custom resource has no protobuf form, and no place in client-go's scheme.
+		text, err := request.SetHeader("Accept", runtime.ContentTypeJSON).DoRaw(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return runtime.Decode(unstructured.UnstructuredJSONScheme, text)
 	})
 	l := listing{namespace: namespace}
 	l.err = pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
+		if custom, ok := item.(*unstructured.Unstructured); ok {
+			item = r.newObject()
+			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(custom.Object, item); err != nil {
+				return err
+			}
+		}
 		object, ok := item.(Object)
 		if !ok {
 			return fmt.Errorf("the server sent a %T", item)
@@ -80,18 +98,6 @@ func (r resource) list(ctx context.Context, client kubernetes.Interface, namespa
 		return nil
 	})
 	return l
-}
-
-func (r resource) client(client kubernetes.Interface) rest.Interface {
-	switch r.group {
-	case appsv1.GroupName:
-		return client.AppsV1().RESTClient()
-	case coordinationv1.GroupName:
-		return client.CoordinationV1().RESTClient()
-	case storagev1.GroupName:
-		return client.StorageV1().RESTClient()
-	}
-	return client.CoreV1().RESTClient()
 }
 
 // List returns the objects of one kind: those in the namespace, if the kind has namespaces.

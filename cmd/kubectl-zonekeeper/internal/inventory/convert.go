@@ -20,7 +20,7 @@ func withoutBulk(text []byte) []byte {
 		bulkIndent = -1
 		key, _ := bytes.CutPrefix(content, []byte("- "))
 		switch string(bytes.TrimRight(key, "\r\n")) {
-		case "managedFields:", "env:", "volumeMounts:", "livenessProbe:", "readinessProbe:", "startupProbe:", "projected:", "images:":
+		case "managedFields:", "livenessProbe:", "readinessProbe:", "startupProbe:", "projected:", "images:":
 			bulkIndent = len(line) - len(key)
 		}
 		kept = append(kept, line...)

@@ -8,10 +8,6 @@ import (
 	"slices"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-	coordinationv1 "k8s.io/api/coordination/v1"
-	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
@@ -35,8 +31,20 @@ const (
 	Namespace    Kind = "Namespace"
 )
 
-// DumpCommand saves every kind that is read.
-const DumpCommand = "kubectl get nodes,csinodes,csidrivers,sc,pv,pvc,volumeattachments,pods,deploy,sts,leases,ns -A -o yaml"
+// The kinds that add detail. Every command works without them, so a failure to list one only makes it missing.
+const (
+	Capacity      Kind = "CSIStorageCapacity"
+	Budget        Kind = "PodDisruptionBudget"
+	DaemonSet     Kind = "DaemonSet"
+	Job           Kind = "Job"
+	Event         Kind = "Event"
+	Quota         Kind = "ResourceQuota"
+	SnapshotClass Kind = "VolumeSnapshotClass"
+)
+
+// DumpCommand saves every kind that is read, except VolumeSnapshotClasses: kubectl fails where their CRD is absent.
+const DumpCommand = "kubectl get nodes,csinodes,csidrivers,csistoragecapacities,sc,pv,pvc,volumeattachments," +
+	"pods,deploy,sts,ds,jobs,pdb,quota,events,leases,ns -A -o yaml"
 
 // Object is an API object of one of the kinds.
 type Object interface {
@@ -82,45 +90,4 @@ func (inv *Inventory) OfKind(kind Kind, namespace string) []Object {
 	return slices.DeleteFunc(slices.Clone(inv.Objects), func(o Object) bool {
 		return reflect.TypeOf(o) != wanted || r.namespaced && namespace != "" && o.GetNamespace() != namespace
 	})
-}
-
-type resource struct {
-	kind          Kind
-	group, plural string
-	namespaced    bool
-	newObject     func() Object
-}
-
-func resources() []resource {
-	return []resource{
-		{Pod, v1.GroupName, "pods", true, func() Object { return &v1.Pod{} }},
-		{Node, v1.GroupName, "nodes", false, func() Object { return &v1.Node{} }},
-		{Claim, v1.GroupName, "persistentvolumeclaims", true, func() Object { return &v1.PersistentVolumeClaim{} }},
-		{Volume, v1.GroupName, "persistentvolumes", false, func() Object { return &v1.PersistentVolume{} }},
-		{Attachment, storagev1.GroupName, "volumeattachments", false, func() Object { return &storagev1.VolumeAttachment{} }},
-		{Class, storagev1.GroupName, "storageclasses", false, func() Object { return &storagev1.StorageClass{} }},
-		{Registration, storagev1.GroupName, "csinodes", false, func() Object { return &storagev1.CSINode{} }},
-		{Driver, storagev1.GroupName, "csidrivers", false, func() Object { return &storagev1.CSIDriver{} }},
-		{StatefulSet, appsv1.GroupName, "statefulsets", true, func() Object { return &appsv1.StatefulSet{} }},
-		{Deployment, appsv1.GroupName, "deployments", true, func() Object { return &appsv1.Deployment{} }},
-		{Lease, coordinationv1.GroupName, "leases", true, func() Object { return &coordinationv1.Lease{} }},
-		{Namespace, v1.GroupName, "namespaces", false, func() Object { return &v1.Namespace{} }},
-	}
-}
-
-// slim drops the bulky fields that nothing reads.
-func slim(object Object) {
-	object.SetManagedFields(nil)
-	delete(object.GetAnnotations(), v1.LastAppliedConfigAnnotation)
-	switch o := object.(type) {
-	case *v1.Node:
-		o.Status.Images = nil
-	case *v1.Pod:
-		for _, containers := range [][]v1.Container{o.Spec.InitContainers, o.Spec.Containers} {
-			for i := range containers {
-				c := &containers[i]
-				c.Env, c.VolumeMounts, c.LivenessProbe, c.ReadinessProbe, c.StartupProbe = nil, nil, nil, nil, nil
-			}
-		}
-	}
 }

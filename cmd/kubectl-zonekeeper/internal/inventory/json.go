@@ -163,7 +163,7 @@ func decodeList(list metav1.TypeMeta, count int, item func(int, metav1.TypeMeta)
 // resourceOf goes by group too: other projects have kinds called Node or Volume.
 func resourceOf(t metav1.TypeMeta) (resource, bool) {
 	for _, r := range resources() {
-		if strings.EqualFold(string(r.kind), t.Kind) && (t.APIVersion == "" || t.GroupVersionKind().Group == r.group) {
+		if strings.EqualFold(string(r.kind), t.Kind) && (t.APIVersion == "" || t.GroupVersionKind().Group == r.version.Group) {
 			return r, true
 		}
 	}

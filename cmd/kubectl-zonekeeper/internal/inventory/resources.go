@@ -1,0 +1,89 @@
+package inventory
+
+import (
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+type resource struct {
+	kind                 Kind
+	version              schema.GroupVersion
+	plural               string
+	namespaced, optional bool
+	newObject            func() Object
+}
+
+func resources() []resource {
+	const namespaced, global, optional, required = true, false, true, false
+	core, apps, storage := v1.SchemeGroupVersion, appsv1.SchemeGroupVersion, storagev1.SchemeGroupVersion
+	return []resource{
+		{Pod, core, "pods", namespaced, required, newObject[v1.Pod]},
+		{Node, core, "nodes", global, required, newObject[v1.Node]},
+		{Claim, core, "persistentvolumeclaims", namespaced, required, newObject[v1.PersistentVolumeClaim]},
+		{Volume, core, "persistentvolumes", global, required, newObject[v1.PersistentVolume]},
+		{Attachment, storage, "volumeattachments", global, required, newObject[storagev1.VolumeAttachment]},
+		{Class, storage, "storageclasses", global, required, newObject[storagev1.StorageClass]},
+		{Registration, storage, "csinodes", global, required, newObject[storagev1.CSINode]},
+		{Driver, storage, "csidrivers", global, required, newObject[storagev1.CSIDriver]},
+		{StatefulSet, apps, "statefulsets", namespaced, required, newObject[appsv1.StatefulSet]},
+		{Deployment, apps, "deployments", namespaced, required, newObject[appsv1.Deployment]},
+		{Lease, coordinationv1.SchemeGroupVersion, "leases", namespaced, required, newObject[coordinationv1.Lease]},
+		{Namespace, core, "namespaces", global, required, newObject[v1.Namespace]},
+		{Capacity, storage, "csistoragecapacities", namespaced, optional, newObject[storagev1.CSIStorageCapacity]},
+		{Budget, policyv1.SchemeGroupVersion, "poddisruptionbudgets", namespaced, optional, newObject[policyv1.PodDisruptionBudget]},
+		{DaemonSet, apps, "daemonsets", namespaced, optional, newObject[appsv1.DaemonSet]},
+		{Job, batchv1.SchemeGroupVersion, "jobs", namespaced, optional, newObject[batchv1.Job]},
+		{Event, core, "events", namespaced, optional, newObject[v1.Event]},
+		{Quota, core, "resourcequotas", namespaced, optional, newObject[v1.ResourceQuota]},
+		{SnapshotClass, snapshotVersion(), "volumesnapshotclasses", global, optional, newObject[VolumeSnapshotClass]},
+	}
+}
+
+func newObject[T any, P interface {
+	*T
+	Object
+}]() Object {
+	return P(new(T))
+}
+
+// path is where the API server serves the resource's group and version.
+func (r resource) path() string {
+	if r.version.Group == v1.GroupName {
+		return "/api/" + r.version.Version
+	}
+	return "/apis/" + r.version.String()
+}
+
+// slim drops the bulky fields that nothing reads.
+func slim(object Object) {
+	object.SetManagedFields(nil)
+	delete(object.GetAnnotations(), v1.LastAppliedConfigAnnotation)
+	switch o := object.(type) {
+	case *v1.Node:
+		o.Status.Images = nil
+	case *v1.Pod:
+		// A CSI driver's variables and mounts say which socket each container dials.
+		driver := slices.ContainsFunc(o.Spec.Containers, mentionsCSI)
+		for _, containers := range [][]v1.Container{o.Spec.InitContainers, o.Spec.Containers} {
+			for i := range containers {
+				c := &containers[i]
+				c.LivenessProbe, c.ReadinessProbe, c.StartupProbe = nil, nil, nil
+				if !driver {
+					c.Env, c.VolumeMounts = nil, nil
+				}
+			}
+		}
+	}
+}
+
+func mentionsCSI(c v1.Container) bool {
+	return slices.ContainsFunc(slices.Concat([]string{c.Name, c.Image}, c.Command, c.Args), func(word string) bool { return strings.Contains(word, "csi") })
+}
