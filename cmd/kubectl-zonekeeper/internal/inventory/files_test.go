@@ -83,6 +83,8 @@ func TestEveryFormReadsTheSame(t *testing.T) {
 		"nested list":              listOf("", listOf("", nodeYAML), podYAML),
 		"PowerShell":               utf16,
 		"byte order mark":          "\uFEFF" + list,
+		"files joined":             "\uFEFF" + listOf("", nodeYAML) + "\uFEFF" + listOf("", podYAML),
+		"KYAML":                    "---\n" + strings.ReplaceAll(jsonOf(t, list), `"kind":`, "\n  kind: "),
 		"from a ticket":            "```yaml\n" + list + "```\n",
 		"comments":                 strings.ReplaceAll(list, "\n- api", "\n\n# next\n- api"),
 		"alias of another item":    strings.NewReplacer("    name: a1", "    name: &n a1", "nodeName: a1", "nodeName: *n").Replace(list),
@@ -118,6 +120,23 @@ func TestATypedListGivesItsKindEvenWhenEmpty(t *testing.T) {
 	}
 }
 
+func TestClusterInfoDump(t *testing.T) {
+	const logs = "==== START logs for container app of pod shop/db-0 ====\n{\"kind\": \"Pod\"}\n---\n\xff\x00 cut==== END logs for container app of pod shop/db-0 ====\n"
+	typed := func(kind string, items ...string) string {
+		return strings.Replace(listOf("", items...), "kind: List", "kind: "+kind+"List", 1)
+	}
+	lists := []string{typed("Node", nodeYAML), typed("ReplicationController"), typed("Pod", podYAML), typed("Event")}
+	for format, text := range map[string]string{
+		"YAML": strings.Join(lists[:3], "---\n") + logs + "---\n" + lists[3],
+		"JSON": jsonOf(t, lists[0]) + "\n" + jsonOf(t, lists[1]) + "\n" + jsonOf(t, lists[2]) + "\n" + logs + jsonOf(t, lists[3]),
+	} {
+		inv, err := read(text)
+		if err != nil || len(inv.Objects) != 2 || !inv.Has(Event) || !strings.Contains(inv.Missing[Claim], "cluster-info dump leaves them out") {
+			t.Errorf("%s: %+v, %v", format, inv, err)
+		}
+	}
+}
+
 func TestBadInputIsRefusedWithItsCause(t *testing.T) {
 	list := listOf("", nodeYAML, podYAML)
 	laughs := "a0: &a0 [x, x, x, x, x, x, x, x, x]\n"
@@ -125,19 +144,23 @@ func TestBadInputIsRefusedWithItsCause(t *testing.T) {
 		laughs += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d,", i-1), 9))
 	}
 	for name, tc := range map[string]struct{ text, want string }{
-		"empty":          {"", "found no nodes"},
-		"a table":        {"NAME  READY\ndb-0  1/1\n", "-o yaml"},
-		"YAML cut short": {strings.Split(list, "  spec:")[0], "cut short"},
-		"JSON cut short": {jsonOf(t, list)[:200], "cut short"},
-		"bad YAML":       {nodeYAML + "---\n" + podYAML + "\tx: 1\n", "line 21"},
-		"bad JSON":       {"{\n  \"kind\": \"Pod\",\n}", "line 3"},
-		"bad field":      {strings.Replace(list, "nodeName: a1", "nodeName: [a1]", 1), `line 13: Pod "db-0"`},
-		"no kind":        {"metadata:\n  name: a1\n", `"a1" has no valid kind`},
-		"no name":        {"kind: Pod\n", "has no name"},
-		"deep JSON":      {strings.Repeat("[", 1_000_000), "200 levels"},
-		"deep YAML":      {"a: " + strings.Repeat("[", 500) + strings.Repeat("]", 500), "200 levels"},
-		"many aliases":   {laughs, "aliasing"},
-		"large aliases":  {"a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 90) + "]", "aliases make"},
+		"empty":                         {"", "found no nodes"},
+		"a table":                       {"NAME  READY\ndb-0  1/1\n", "-o yaml"},
+		"YAML cut short":                {strings.Split(list, "  spec:")[0], "cut short"},
+		"JSON cut short":                {jsonOf(t, list)[:200], "cut short"},
+		"bad YAML":                      {nodeYAML + "---\n" + podYAML + "\tx: 1\n", "line 21"},
+		"bad JSON":                      {"{\n  \"kind\": \"Pod\",\n}", "line 3"},
+		"bad field":                     {strings.Replace(list, "nodeName: a1", "nodeName: [a1]", 1), `line 13: Pod "db-0"`},
+		"no kind":                       {"metadata:\n  name: a1\n", `"a1" has no valid kind`},
+		"no name":                       {"kind: Pod\n", "has no name"},
+		"deep JSON":                     {strings.Repeat("[", 1_000_000), "max depth"},
+		"deep YAML":                     {"a: " + strings.Repeat("[", 20_000) + strings.Repeat("]", 20_000), "max depth"},
+		"lists in lists":                {strings.Repeat(`{"kind":"List","items":[`, 50) + strings.Repeat("]}", 50), "4 levels"},
+		"aliases spread over documents": {strings.Repeat("a: &a "+strings.Repeat("x", 1<<14)+"\nb: ["+strings.Repeat("*a,", 90)+"]\n---\n", 40), "aliases make"},
+		"an alias of itself":            {"a: &a [*a]\n", "its own anchor"},
+		"Latin-1":                       {nodeYAML + "# \xe9\n", "UTF-8"},
+		"many aliases":                  {laughs, "aliasing"},
+		"large aliases":                 {"a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 90) + "]", "aliases make"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if _, err := read(tc.text); err == nil || !strings.Contains(err.Error(), tc.want) {

@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -52,6 +53,16 @@ func newObject[T any, P interface {
 	Object
 }]() Object {
 	return P(new(T))
+}
+
+// resourceOf goes by group too: other projects have kinds called Node or Volume.
+func resourceOf(t metav1.TypeMeta) (resource, bool) {
+	for _, r := range resources() {
+		if strings.EqualFold(string(r.kind), t.Kind) && (t.APIVersion == "" || t.GroupVersionKind().Group == r.version.Group) {
+			return r, true
+		}
+	}
+	return resource{}, false
 }
 
 // path is where the API server serves the resource's group and version.

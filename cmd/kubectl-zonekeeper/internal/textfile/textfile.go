@@ -1,4 +1,4 @@
-// Package textfile reads text as editors and shells save it.
+// Package textfile reads the files that a user names, within limits that cover the whole input.
 package textfile
 
 import (
@@ -6,13 +6,70 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
-	"unicode/utf8"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-const byteOrderMark = "\uFEFF"
+// File is the text of one file, with what a message calls it.
+type File struct {
+	Name string
+	Text []byte
+}
+
+// ReadFiles reads files, folders and "-" for stdin, in order, and refuses more than limit bytes in all.
+func ReadFiles(paths []string, stdin io.Reader, limit int64) ([]File, error) {
+	paths, err := Expand(paths)
+	if err != nil {
+		return nil, err
+	}
+	var files []File
+	left := limit
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil && info.Size() > left {
+			return nil, tooLarge(path, limit)
+		}
+		text, err := ReadFile(path, stdin, left)
+		if errors.Is(err, errTooLarge) {
+			err = tooLarge(path, limit)
+		}
+		if err != nil {
+			return nil, err
+		}
+		files, left = append(files, File{Name(path), text}), left-int64(len(text))
+	}
+	return files, nil
+}
+
+var errTooLarge = errors.New("larger than the limit")
+
+func tooLarge(path string, limit int64) error {
+	size := fmt.Sprintf("%d MiB", limit>>20)
+	if limit%(1<<30) == 0 {
+		size = fmt.Sprintf("%d GiB", limit>>30)
+	}
+	return fmt.Errorf("%s: the input is %w of %s: pass only the objects that are needed", Name(path), errTooLarge, size)
+}
+
+// Read returns the text of r as UTF-8, and refuses more than limit bytes of it. A byte order mark announces UTF-16,
+// which Windows PowerShell writes.
+func Read(r io.Reader, limit int64) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
+	switch {
+	case err != nil:
+		return nil, err
+	case int64(len(text)) > limit:
+		return nil, fmt.Errorf("%w of %d bytes: pass only the objects that are needed", errTooLarge, limit)
+	case bytes.Contains(text[:min(len(text), 512)], []byte{0}):
+		return nil, errors.New("not text: unpack it if it is compressed, or else save the file as UTF-8")
+	}
+	return text, nil
+}
 
 // ReadFile is Read for the file at path, or for stdin if path is "-". Its errors name the file.
 func ReadFile(path string, stdin io.Reader, limit int64) ([]byte, error) {
@@ -40,56 +97,34 @@ func Name(path string) string {
 	return path
 }
 
-// Read returns the text of r as UTF-8 without byte order marks. It takes UTF-8 and UTF-16, which
-// Windows PowerShell writes, and refuses more than limit bytes. Line endings stay as they are.
-func Read(r io.Reader, limit int64) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, limit+1))
-	if err != nil {
-		return nil, err
-	}
-	if int64(len(data)) > limit {
-		return nil, fmt.Errorf("larger than the limit of %d bytes: pass only the objects that are needed", limit)
-	}
-	if bytes.HasPrefix(data, []byte("\x1f\x8b")) {
-		return nil, errors.New("compressed with gzip: unpack it first")
-	}
-	if order, ok := utf16Order(data); ok {
-		if len(data)%2 != 0 {
-			return nil, errors.New("UTF-16 text that ends in the middle of a character: the file was cut short")
+// Expand replaces each folder with the YAML and JSON files below it, leaving out hidden ones.
+func Expand(paths []string) ([]string, error) {
+	var files []string
+	for _, path := range paths {
+		if info, err := os.Stat(path); path == "-" || err != nil || !info.IsDir() {
+			files = append(files, path) // Reading it reports any error.
+			continue
 		}
-		if data, err = unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder().Bytes(data); err != nil {
-			return nil, fmt.Errorf("decoding UTF-16: %w", err)
+		before := len(files)
+		err := fs.WalkDir(os.DirFS(path), ".", func(name string, entry fs.DirEntry, err error) error {
+			switch {
+			case err != nil:
+				return fmt.Errorf("%s: %w", path, err)
+			case name != "." && strings.HasPrefix(entry.Name(), "."):
+				if entry.IsDir() {
+					return fs.SkipDir
+				}
+			case !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))):
+				files = append(files, filepath.Join(path, name))
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
 		}
-	}
-	if err := checkText(data); err != nil {
-		return nil, err
-	}
-	// Concatenating files leaves a mark at the start of each part.
-	data = bytes.ReplaceAll(data, []byte("\n"+byteOrderMark), []byte("\n"))
-	return bytes.TrimLeft(data, byteOrderMark), nil
-}
-
-// utf16Order recognises UTF-16 as YAML does: by its mark, or by the zero half of an ASCII first character.
-func utf16Order(data []byte) (unicode.Endianness, bool) {
-	if len(data) < 2 {
-		return unicode.LittleEndian, false
-	}
-	switch first, second := data[0], data[1]; {
-	case first == 0xFF && second == 0xFE, first != 0 && second == 0:
-		return unicode.LittleEndian, true
-	case first == 0xFE && second == 0xFF, first == 0 && second != 0:
-		return unicode.BigEndian, true
-	}
-	return unicode.LittleEndian, false
-}
-
-func checkText(data []byte) error {
-	number := 0
-	for line := range bytes.Lines(data) {
-		number++
-		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return fmt.Errorf("line %d is neither UTF-8 nor UTF-16 text: save the file as UTF-8", number)
+		if len(files) == before {
+			return nil, fmt.Errorf("%s: the folder has no .yaml, .yml or .json file", path)
 		}
 	}
-	return nil
+	return files, nil
 }

@@ -1,6 +1,8 @@
 package textfile_test
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -9,20 +11,16 @@ import (
 
 func TestRead(t *testing.T) {
 	for name, tc := range map[string]struct{ in, want, wantErr string }{
-		"empty":              {},
-		"UTF-8":              {in: "a: é\r\n", want: "a: é\r\n"},
-		"UTF-8 with a mark":  {in: "\uFEFFa", want: "a"},
-		"concatenated marks": {in: "\uFEFFa\n\uFEFFb", want: "a\nb"},
-		"UTF-16LE":           {in: "\xff\xfea\x00\xe9\x00", want: "aé"},
-		"UTF-16BE":           {in: "\xfe\xff\x00a\x00\xe9", want: "aé"},
-		"UTF-16LE, no mark":  {in: "a\x00\xe9\x00", want: "aé"},
-		"UTF-16BE, no mark":  {in: "\x00a\x00\xe9", want: "aé"},
-		"at the limit":       {in: strings.Repeat("a", 16), want: strings.Repeat("a", 16)},
-		"over the limit":     {in: strings.Repeat("a", 17), wantErr: "limit of 16 bytes"},
-		"UTF-16 cut short":   {in: "\xff\xfea\x00b", wantErr: "cut short"},
-		"Latin-1":            {in: "a\n# \xe9\n", wantErr: "line 2"},
-		"UTF-32":             {in: "\xff\xfe\x00\x00a\x00\x00\x00", wantErr: "save the file as UTF-8"},
-		"gzip":               {in: "\x1f\x8b\x08", wantErr: "unpack"},
+		"empty":             {},
+		"UTF-8":             {in: "a: é\r\n", want: "a: é\r\n"},
+		"UTF-8 with a mark": {in: "\uFEFFa", want: "a"},
+		"UTF-16LE":          {in: "\xff\xfea\x00\xe9\x00", want: "aé"},
+		"UTF-16BE":          {in: "\xfe\xff\x00a\x00\xe9", want: "aé"},
+		"UTF-16LE, no mark": {in: "a\x00\xe9\x00", wantErr: "save the file as UTF-8"},
+		"at the limit":      {in: strings.Repeat("a", 16), want: strings.Repeat("a", 16)},
+		"over the limit":    {in: strings.Repeat("a", 17), wantErr: "limit of 16 bytes"},
+		"UTF-32":            {in: "\xff\xfe\x00\x00a\x00\x00\x00", wantErr: "save the file as UTF-8"},
+		"gzip":              {in: "\x1f\x8b\x08\x00", wantErr: "unpack"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, err := textfile.Read(strings.NewReader(tc.in), 16)
@@ -40,6 +38,21 @@ func TestReadFileNamesTheFile(t *testing.T) {
 	for path, want := range map[string]string{"-": "standard input: larger", "missing.yaml": "missing.yaml"} {
 		if _, err := textfile.ReadFile(path, strings.NewReader("ab"), 1); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("ReadFile(%q) = %v, want an error with %q", path, err, want)
+		}
+	}
+}
+
+func TestTheLimitCoversAllFiles(t *testing.T) {
+	half, path := strings.Repeat("a", 1<<19), filepath.Join(t.TempDir(), "half.yaml")
+	if err := os.WriteFile(path, []byte(half), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if files, err := textfile.ReadFiles([]string{path, "-"}, strings.NewReader(half), 1<<20); err != nil || len(files) != 2 {
+		t.Errorf("at the limit: %d files, %v", len(files), err)
+	}
+	for _, paths := range [][]string{{path, path, "-"}, {"-", path, path}} {
+		if _, err := textfile.ReadFiles(paths, strings.NewReader("a"), 1<<20); err == nil || !strings.Contains(err.Error(), "limit of 1 MiB") {
+			t.Errorf("%q: error %v", paths, err)
 		}
 	}
 }
