@@ -81,5 +81,18 @@ The exit status is 0 for healthy, 1 for findings, and 2 for could not tell or an
 		SilenceErrors: true,
 	}
 	root.AddCommand(newExplain(), newCheck(), newPlan(), newFence(), newUnfence(), inject.NewInjectCommand(), inject.NewUninjectCommand())
+	root.AddCommand(newVersion())
 	return root
+}
+
+func newVersion() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the plugin's version",
+		Long:  "Prints the plugin's version. The status command shows the version that runs in the cluster.",
+		Args:  cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) {
+			render.NewPrinter(cmd.OutOrStdout()).Line("%s version %s", cmd.Root().DisplayName(), cmd.Root().Version)
+		},
+	}
 }
