@@ -60,6 +60,24 @@ func Listen(ctx context.Context, path string) (net.Listener, error) {
 	return listener, nil
 }
 
+// MatchOwner gives our socket to the user who owns the driver's. The CSI sidecars could dial that one, so they can then
+// dial ours, also where only their images say which user they are. It stays closed to every other user and group.
+func MatchOwner(path, driverPath string) error {
+	driver, err := os.Stat(driverPath)
+	if err != nil {
+		return err
+	}
+	// A root driver says nothing about who the CSI sidecars are, so then the socket stays with the user that we were given.
+	owner := int(driver.Sys().(*syscall.Stat_t).Uid)
+	if owner == 0 || owner == os.Geteuid() {
+		return nil
+	}
+	if err := os.Lchown(path, owner, -1); err != nil {
+		return fmt.Errorf("%w: if the CSI sidecars cannot dial it, run this container as user %d, who owns the driver's socket", err, owner)
+	}
+	return nil
+}
+
 func removeStale(ctx context.Context, path string) error {
 	info, err := os.Lstat(path)
 	switch {

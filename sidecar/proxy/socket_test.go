@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -54,5 +55,30 @@ func TestListenTakesOverOnlyADeadSocket(t *testing.T) {
 	defer func() { _ = second.Close() }()
 	if mode := must(os.Stat(socket)).Mode().Perm(); mode != 0o600 {
 		t.Errorf("mode = %o, want 600", mode)
+	}
+}
+
+func TestMatchOwner(t *testing.T) {
+	folder := socketFolder(t)
+	ours, driver := filepath.Join(folder, "ours"), filepath.Join(folder, "driver")
+	listener := must(Listen(t.Context(), ours))
+	defer func() { _ = listener.Close() }()
+	if err := MatchOwner(ours, driver); err == nil {
+		t.Error("no error without the driver's socket")
+	}
+	if err := os.WriteFile(driver, nil, 0o777); err != nil {
+		t.Fatal(err)
+	}
+	// Only root can give a file away. For anyone else, the driver has our own user.
+	want := os.Geteuid()
+	if os.Chown(driver, 1000, -1) == nil {
+		want = 1000
+	}
+	if err := MatchOwner(ours, driver); err != nil {
+		t.Fatal(err)
+	}
+	info := must(os.Stat(ours))
+	if owner := int(info.Sys().(*syscall.Stat_t).Uid); owner != want || info.Mode().Perm() != 0o600 {
+		t.Errorf("owner = %d and mode = %o, want %d and 600", owner, info.Mode().Perm(), want)
 	}
 }
