@@ -32,13 +32,14 @@ type Disk struct {
 type Cloud struct {
 	Config Config
 
-	mu        sync.Mutex
-	disks     map[string]*Disk
-	snapshots map[string]*Snapshot
-	machines  map[string]string // zone by name
-	stockOuts map[string]codes.Code
-	serial    int
-	writes    int
+	mu              sync.Mutex
+	disks           map[string]*Disk
+	snapshots       map[string]*Snapshot
+	machines        map[string]string // zone by name
+	deletedMachines map[string]bool
+	stockOuts       map[string]codes.Code
+	serial          int
+	writes          int
 
 	latency map[Method]time.Duration
 	hooks   []*Hook
@@ -46,21 +47,22 @@ type Cloud struct {
 	calls   []*Call
 
 	deleted   map[string]bool
-	harm      []error
+	harm      []Harm
 	conflicts int
 }
 
 // NewCloud returns a cloud with no disks and no machines.
 func NewCloud(config Config) *Cloud {
 	c := &Cloud{
-		Config:    config.withDefaults(),
-		disks:     map[string]*Disk{},
-		snapshots: map[string]*Snapshot{},
-		machines:  map[string]string{},
-		stockOuts: map[string]codes.Code{},
-		latency:   map[Method]time.Duration{},
-		pending:   map[string]bool{},
-		deleted:   map[string]bool{},
+		Config:          config.withDefaults(),
+		disks:           map[string]*Disk{},
+		snapshots:       map[string]*Snapshot{},
+		machines:        map[string]string{},
+		deletedMachines: map[string]bool{},
+		stockOuts:       map[string]codes.Code{},
+		latency:         map[Method]time.Duration{},
+		pending:         map[string]bool{},
+		deleted:         map[string]bool{},
 	}
 	maps.Copy(c.latency, config.Latency)
 	return c
@@ -71,6 +73,18 @@ func (c *Cloud) AddMachine(name, zone string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.machines[name] = zone
+	delete(c.deletedMachines, name)
+}
+
+// DeleteMachine frees a machine's disks. Until AddMachine brings it back, a detach from it is answered with NotFound.
+func (c *Cloud) DeleteMachine(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.machines, name)
+	c.deletedMachines[name] = true
+	for _, disk := range c.disks {
+		disk.AttachedTo, disk.Writers = without(disk.AttachedTo, name), without(disk.Writers, name)
+	}
 }
 
 // AddDisk makes a disk behind the driver's back, for a static PV.
@@ -120,7 +134,7 @@ func (c *Cloud) Mount(handle, machine string) error {
 	}
 	others := without(disk.Writers, machine)
 	if len(others) > 0 && !disk.shared {
-		c.harmed("disk %s is written from %s and %s", handle, others[0], machine)
+		c.harmed(TwoWriters, disk, others[0], fmt.Sprintf("is written from %s and %s", others[0], machine))
 	}
 	disk.Writers = slices.Concat(others, []string{machine})
 	c.write(disk, "first write from "+machine)

@@ -74,7 +74,7 @@ func (c controller) ControllerPublishVolume(_ context.Context, request *csi.Cont
 		if !c.cloud.Config.AllowsDoubleAttach {
 			return nil, status.Errorf(codes.FailedPrecondition, "disk %s is attached to %s", disk.Handle, others[0])
 		}
-		c.cloud.harmed("disk %s was attached to %s while attached to %s", disk.Handle, machine, others[0])
+		c.cloud.harmed(DoubleAttach, disk, others[0], "was attached to "+machine+" while attached to "+others[0])
 	}
 	disk.AttachedTo, disk.shared = slices.Concat(others, []string{machine}), shared
 	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{"device": "/dev/disk/by-id/" + disk.Handle}}, nil
@@ -84,13 +84,16 @@ func (c controller) ControllerUnpublishVolume(_ context.Context, request *csi.Co
 	if request.GetVolumeId() == "" {
 		return nil, status.Error(codes.InvalidArgument, "a volume id is required")
 	}
+	if c.cloud.deletedMachines[request.GetNodeId()] {
+		return nil, status.Errorf(codes.NotFound, "no machine %s", request.GetNodeId())
+	}
 	if disk := c.cloud.find(request.GetVolumeId()); disk != nil {
 		for _, machine := range disk.AttachedTo {
 			if request.GetNodeId() != "" && request.GetNodeId() != machine {
 				continue
 			}
 			if slices.Contains(disk.Writers, machine) {
-				c.cloud.harmed("disk %s was detached from %s, which was writing to it", disk.Handle, machine)
+				c.cloud.harmed(DetachedFromWriter, disk, machine, "was detached from "+machine+", which was writing to it")
 			}
 			disk.AttachedTo, disk.Writers = without(disk.AttachedTo, machine), without(disk.Writers, machine)
 		}

@@ -212,3 +212,14 @@ func TestASnapshotIsNotRestoredBeforeItIsReady(t *testing.T) {
 		t.Errorf("the restore got %s", code)
 	}
 }
+
+func TestADeletedMachineFreesItsDisksAndIsNotFound(t *testing.T) {
+	d := start(t, simdriver.Config{})
+	d.attach("a1", codes.OK)
+	d.DeleteMachine("a1")
+	_, err := d.client.ControllerUnpublishVolume(t.Context(), &csi.ControllerUnpublishVolumeRequest{VolumeId: "disk", NodeId: "a1"})
+	if status.Code(err) != codes.NotFound {
+		t.Errorf("detach: %v", err)
+	}
+	d.attach("a2", codes.OK)
+}

@@ -6,17 +6,48 @@ import (
 	"time"
 )
 
-func (c *Cloud) harmed(format string, args ...any) {
-	c.harm = append(c.harm, fmt.Errorf("%s: %s", time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...)))
+// HarmKind is what was done to a disk.
+type HarmKind string
+
+// The kinds of harm.
+const (
+	DoubleAttach       HarmKind = "attached to two machines"
+	TwoWriters         HarmKind = "written from two machines"
+	DetachedFromWriter HarmKind = "detached from a writer"
+)
+
+// Harm is something that can never be undone.
+type Harm struct {
+	Kind HarmKind
+	// Disk is a handle, and Machine the one that had the disk first.
+	Disk, Machine string
+
+	text string
 }
 
-// TakeHarm returns and forgets what can never be undone: double attaches, two writers, detaches from a live writer.
-func (c *Cloud) TakeHarm() error {
+func (h Harm) Error() string { return h.text }
+
+func (c *Cloud) harmed(kind HarmKind, disk *Disk, machine, what string) {
+	text := fmt.Sprintf("%s: disk %s %s", time.Now().Format("15:04:05.000"), disk.Handle, what)
+	c.harm = append(c.harm, Harm{Kind: kind, Disk: disk.Handle, Machine: machine, text: text})
+}
+
+// TakeHarms returns and forgets the harm done so far.
+func (c *Cloud) TakeHarms() []Harm {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	harm := errors.Join(c.harm...)
+	harm := c.harm
 	c.harm = nil
 	return harm
+}
+
+// TakeHarm is TakeHarms as one error, which is nil if there was none.
+func (c *Cloud) TakeHarm() error {
+	var all []error
+	for _, harm := range c.TakeHarms() {
+		all = append(all, harm)
+	}
+	return errors.Join(all...)
 }
 
 // ConflictingAttaches counts the attaches that were asked for while the disk was attached to another machine.
