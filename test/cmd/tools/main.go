@@ -27,6 +27,9 @@ func link(programs []string) error {
 	if err != nil {
 		return err
 	}
+	if err := finder.Prepare(ctx, programs...); err != nil {
+		return err
+	}
 	dir := filepath.Join(finder.Root, "bin", "tools")
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
@@ -37,7 +40,7 @@ func link(programs []string) error {
 			return err
 		}
 		name := filepath.Join(dir, program)
-		if path == name {
+		if path == name { // TESTBED_BIN names this very folder
 			continue
 		}
 		if err := os.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {

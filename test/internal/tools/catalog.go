@@ -1,55 +1,65 @@
 package tools
 
-import (
-	"fmt"
-	"runtime"
+// The programs of the last release, which are built from the repository's history.
+const (
+	ReleasedSidecar = "csi-zonekeeper-released"
+	ReleasedPlugin  = "kubectl-zonekeeper-released"
+
+	releasedCommit = "7070977706893fdd50c833f3edca4180e2f1c3b3"
 )
 
-// download lists the places that have a program, in the order in which they are tried.
-type download struct {
-	version string
-	conda   string   // a conda-forge package and its version
-	debian  []string // packages, one of which has it in /usr/bin
-	// release is the project's own file, a program or a .tar.gz, and checksums the file with its SHA-256.
-	release, checksums string
-	module             string // for go install
+// program is a file of a package.
+type program struct {
+	from source
+	file string
 }
 
-func catalog(kubernetes string) map[string]download {
-	platform := runtime.GOOS + "-" + runtime.GOARCH
-	kube := func(program, conda string) download {
-		release := fmt.Sprintf("https://dl.k8s.io/release/v%s/bin/%s/%s/%s", kubernetes, runtime.GOOS, runtime.GOARCH, program)
-		return download{version: kubernetes, conda: conda + "=" + kubernetes, release: release, checksums: release + ".sha256"}
-	}
-	const (
-		etcd       = "https://github.com/etcd-io/etcd/releases/download/v3.5.21/"
-		lint       = "https://github.com/golangci/golangci-lint/releases/download/v2.12.2/golangci-lint-2.12.2-"
-		helm       = "https://get.helm.sh/helm-v4.2.0-"
-		prometheus = "https://github.com/prometheus/prometheus/releases/download/v2.53.4/"
-	)
-	return map[string]download{
-		"kube-apiserver":          kube("kube-apiserver", "kubernetes-server"),
-		"kube-controller-manager": kube("kube-controller-manager", "kubernetes-server"),
-		"kube-scheduler":          kube("kube-scheduler", "kubernetes-server"),
-		"kubectl":                 kube("kubectl", "kubernetes-client"),
-		"etcd": { // conda-forge has nothing newer
-			version: "3", conda: "etcd=3.4.16",
-			release: etcd + "etcd-v3.5.21-" + platform + ".tar.gz", checksums: etcd + "SHA256SUMS",
-		},
-		"golangci-lint": {
-			version: "2.12.2", conda: "golangci-lint=2.12.2",
-			release: lint + platform + ".tar.gz", checksums: lint + "checksums.txt",
-			module: "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2",
-		},
-		"helm": {
-			version: "4.2.0", conda: "kubernetes-helm=4.2.0",
-			release: helm + platform + ".tar.gz", checksums: helm + platform + ".tar.gz.sha256sum",
-			module: "helm.sh/helm/v4/cmd/helm@v4.2.0",
-		},
-		"kustomize": {version: "5.8.1", conda: "kustomize=5.8.1", module: "sigs.k8s.io/kustomize/kustomize/v5@v5.8.1"},
-		"promtool": { // conda-forge's prometheus lacks it, and go install refuses its module
-			version: "2", debian: []string{"promtool", "prometheus"},
-			release: prometheus + "prometheus-2.53.4." + platform + ".tar.gz", checksums: prometheus + "sha256sums.txt",
-		},
+// workingTree lists the project's own programs, by their folder.
+var workingTree = map[string]string{
+	"csi-zonekeeper":     "cmd/csi-zonekeeper",
+	"kubectl-zonekeeper": "cmd/kubectl-zonekeeper",
+	"isolate":            "test/cmd/isolate",
+}
+
+func catalog(kubernetes string) map[string]program {
+	const csi = "github.com/kubernetes-csi/"
+	server := conda{"kubernetes-server", kubernetes}
+	containerd, cni := debian{"containerd"}, debian{"containernetworking-plugins"}
+	return map[string]program{
+		"kube-apiserver":          {server, "bin/kube-apiserver"},
+		"kube-controller-manager": {server, "bin/kube-controller-manager"},
+		"kube-scheduler":          {server, "bin/kube-scheduler"},
+		"kubectl":                 {conda{"kubernetes-client", kubernetes}, "bin/kubectl"},
+		"kubelet":                 {conda{"kubernetes-node", kubernetes}, "bin/kubelet"},
+		"etcd":                    {conda{"etcd", "3.4.16"}, "bin/etcd"}, // conda-forge has nothing newer
+		"actionlint":              {conda{"actionlint", "1.7.12"}, "bin/actionlint"},
+		"golangci-lint":           {conda{"golangci-lint", "2.12.2"}, "bin/golangci-lint"},
+		"helm":                    {conda{"kubernetes-helm", "4.2.0"}, "bin/helm"},
+		"helm3":                   {conda{"kubernetes-helm", "3.19.0"}, "bin/helm"},
+		"kustomize":               {conda{"kustomize", "5.8.1"}, "bin/kustomize"},
+
+		"busybox":                 {debian{"busybox-static"}, "bin/busybox"},
+		"containerd":              {containerd, "usr/bin/containerd"},
+		"containerd-shim-runc-v2": {containerd, "usr/bin/containerd-shim-runc-v2"},
+		"ctr":                     {containerd, "usr/bin/ctr"},
+		"runc":                    {debian{"runc"}, "usr/sbin/runc"},
+		"host-local":              {cni, "usr/lib/cni/host-local"},
+		"loopback":                {cni, "usr/lib/cni/loopback"},
+		"ptp":                     {cni, "usr/lib/cni/ptp"},
+		"promtool":                {debian{"promtool", "prometheus"}, "usr/bin/promtool"},
+
+		"csi-attacher":        goTool(csi + "external-attacher/v4/cmd/csi-attacher"),
+		"csi-provisioner":     goTool(csi + "external-provisioner/v6/cmd/csi-provisioner"),
+		"csi-resizer":         goTool(csi + "external-resizer/v2/cmd/csi-resizer"),
+		"csi-sanity":          goTool(csi + "csi-test/v5/cmd/csi-sanity"),
+		"csi-snapshotter":     goTool(csi + "external-snapshotter/v8/cmd/csi-snapshotter"),
+		"snapshot-controller": goTool(csi + "external-snapshotter/v8/cmd/snapshot-controller"),
+		"aws-ebs-csi-driver":  {goPackage{"test", "github.com/kubernetes-sigs/aws-ebs-csi-driver/cmd", "aws-ebs-csi-driver"}, "aws-ebs-csi-driver"},
+		"gce-pd-csi-driver":   goTool("sigs.k8s.io/gcp-compute-persistent-disk-csi-driver/cmd/gce-pd-csi-driver"),
+		"apidiff":             {goInstall{"golang.org/x/exp/cmd/apidiff", "v0.0.0-20261009195045-ca0d7ba23607"}, "apidiff"},
+		"govulncheck":         {goInstall{"golang.org/x/vuln/cmd/govulncheck", "v1.7.0"}, "govulncheck"},
+
+		ReleasedSidecar: {goCommit{releasedCommit}, "csi-zonekeeper"},
+		ReleasedPlugin:  {goCommit{releasedCommit}, "kubectl-zonekeeper"},
 	}
 }

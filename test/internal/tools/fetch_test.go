@@ -1,115 +1,99 @@
 package tools
 
 import (
-	"archive/tar"
-	"bytes"
-	"compress/gzip"
-	"crypto/sha256"
-	"fmt"
 	"io"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
-	"testing/fstest"
 )
 
-const script = "#!/bin/sh\necho it runs\n"
+// fakeMamba notes each of its runs, and installs an etcd under the prefix in its sixth argument.
+const fakeMamba = `echo "$@" >> "$0.runs"
+/bin/mkdir -p "$6/bin"
+echo '#!/bin/sh
+echo it runs' > "$6/bin/etcd"
+/bin/chmod +x "$6/bin/etcd"
+`
 
-func newTestFinder(t *testing.T, d download) *Finder {
-	t.Helper()
-	return &Finder{cache: t.TempDir(), catalog: map[string]download{"etcd": d}, progress: io.Discard}
+func newTestFinder(cache string) *Finder {
+	return &Finder{cache: cache, catalog: catalog(defaultKubernetes), progress: io.Discard}
 }
 
-func archiveOf(t *testing.T, files fstest.MapFS) []byte {
+func writeScript(t *testing.T, path, script string) {
 	t.Helper()
-	var buffer bytes.Buffer
-	compressor := gzip.NewWriter(&buffer)
-	archive := tar.NewWriter(compressor)
-	for _, err := range []error{archive.AddFS(files), archive.Close(), compressor.Close()} {
-		if err != nil {
-			t.Fatal(err)
-		}
+	if err := os.WriteFile(path, []byte("#!/bin/sh\n"+script), 0o700); err != nil {
+		t.Fatal(err)
 	}
-	return buffer.Bytes()
 }
 
 func assertRuns(t *testing.T, f *Finder) {
 	t.Helper()
 	path, err := f.resolve(t.Context(), "etcd")
 	if err != nil {
-		t.Fatal(err)
+		t.Error(err)
+		return
 	}
 	if got, err := output(t.Context(), "", path); err != nil || got != "it runs" {
 		t.Errorf("%s printed %q, %v", path, got, err)
 	}
 }
 
-func TestReleaseIsCheckedUnpackedAndCached(t *testing.T) {
-	archive := archiveOf(t, fstest.MapFS{"a/etcd/README": {}, "b/etcdctl": {}, "c/etcd": {Data: []byte(script)}})
-	empty := archiveOf(t, fstest.MapFS{"README": {}})
-	files := fstest.MapFS{
-		"etcd":         {Data: []byte(script)},
-		"etcd.sha256":  {Data: fmt.Appendf(nil, "%x\n", sha256.Sum256([]byte(script)))},
-		"etcd.tar.gz":  {Data: archive},
-		"empty.tar.gz": {Data: empty},
-		"SHA256SUMS":   {Data: fmt.Appendf(nil, "%x  empty.tar.gz\n%x  etcd.tar.gz\n", sha256.Sum256(empty), sha256.Sum256(archive))},
+func TestPackageIsInstalledOnceHoweverManyRunsNeedIt(t *testing.T) {
+	bin, cache := t.TempDir(), t.TempDir()
+	writeScript(t, filepath.Join(bin, "mamba"), fakeMamba)
+	t.Setenv("PATH", bin)
+
+	var runs sync.WaitGroup
+	for range 4 {
+		runs.Go(func() { assertRuns(t, newTestFinder(cache)) })
 	}
-	for name, test := range map[string]struct{ release, checksums, wantErr string }{
-		"program":         {"etcd", "etcd.sha256", ""},
-		"archive":         {"etcd.tar.gz", "SHA256SUMS", ""},
-		"wrong checksum":  {"etcd.tar.gz", "etcd.sha256", "has the SHA-256"},
-		"not listed":      {"etcd", "SHA256SUMS", "has the SHA-256"},
-		"no checksums":    {"etcd", "missing", "404"},
-		"not in the file": {"empty.tar.gz", "SHA256SUMS", "find etcd in"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			server := httptest.NewServer(http.FileServerFS(files))
-			defer server.Close()
-			f := newTestFinder(t, download{release: server.URL + "/" + test.release, checksums: server.URL + "/" + test.checksums})
-			if test.wantErr == "" {
-				assertRuns(t, f)
-				server.Close()
-				assertRuns(t, f)
-				return
-			}
-			_, err := f.resolve(t.Context(), "etcd")
-			if err == nil || !strings.Contains(err.Error(), test.wantErr) || !strings.Contains(err.Error(), FoldersEnv) {
-				t.Errorf("error = %v, want %q and the way out", err, test.wantErr)
-			}
-			if left, _ := filepath.Glob(filepath.Join(f.cache, "*", "*")); len(left) > 0 {
-				t.Errorf("a failed download left %v", left)
-			}
-		})
+	runs.Wait()
+
+	log, err := os.ReadFile(filepath.Join(bin, "mamba.runs"))
+	if err != nil || strings.Count(string(log), "\n") != 1 || !strings.Contains(string(log), "--override-channels --channel conda-forge etcd=") {
+		t.Errorf("mamba ran as %q (%v), want once and on conda-forge alone", log, err)
 	}
 }
 
-func TestFailingCondaFallsBackToTheRelease(t *testing.T) {
-	bin := t.TempDir()
-	if err := writeProgram(filepath.Join(bin, "mamba"), strings.NewReader("#!/bin/sh\n: > $0.ran\nexit 1\n")); err != nil {
-		t.Fatal(err)
-	}
+func TestFailedInstallLeavesNothingBehind(t *testing.T) {
+	bin, cache := t.TempDir(), t.TempDir()
+	writeScript(t, filepath.Join(bin, "mamba"), fakeMamba+"echo the disk is full >&2; exit 1")
 	t.Setenv("PATH", bin)
-	server := httptest.NewServer(http.FileServerFS(fstest.MapFS{
-		"etcd": {Data: []byte(script)}, "sum": {Data: fmt.Appendf(nil, "%x", sha256.Sum256([]byte(script)))},
-	}))
-	defer server.Close()
 
-	assertRuns(t, newTestFinder(t, download{conda: "etcd", release: server.URL + "/etcd", checksums: server.URL + "/sum"}))
+	if _, err := newTestFinder(cache).resolve(t.Context(), "etcd"); err == nil || !strings.Contains(err.Error(), "the disk is full") {
+		t.Errorf("error = %v, want the installer's own words", err)
+	}
+	if left, _ := filepath.Glob(filepath.Join(cache, "*", "*")); len(left) > 0 {
+		t.Errorf("a failed install left %v", left)
+	}
 
-	if _, err := os.Stat(filepath.Join(bin, "mamba.ran")); err != nil {
-		t.Errorf("mamba was not tried first: %v", err)
+	writeScript(t, filepath.Join(bin, "mamba"), fakeMamba)
+	assertRuns(t, newTestFinder(cache))
+}
+
+func TestErrorSaysHowToGetTheProgram(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	for name, wants := range map[string][]string{
+		"etcd":          {"install micromamba", FoldersEnv},
+		"runc":          {"Debian's package runc", FoldersEnv},
+		ReleasedSidecar: {"git fetch --unshallow"},
+		"etdc":          {"catalog.go"},
+	} {
+		_, err := newTestFinder(t.TempDir()).resolve(t.Context(), name)
+		for _, want := range wants {
+			if err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%s: error = %v, want %q", name, err, want)
+			}
+		}
 	}
 }
 
 func TestNamedFolderWins(t *testing.T) {
-	f := newTestFinder(t, download{})
+	f := newTestFinder(t.TempDir())
 	f.folders = []string{t.TempDir(), t.TempDir()}
-	if err := writeProgram(filepath.Join(f.folders[1], "etcd"), strings.NewReader(script)); err != nil {
-		t.Fatal(err)
-	}
+	writeScript(t, filepath.Join(f.folders[1], "etcd"), "echo it runs")
 	assertRuns(t, f)
 
 	f.folders[0] += "-misspelt"

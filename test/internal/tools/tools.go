@@ -23,6 +23,10 @@ const (
 	VersionEnv = "TESTBED_KUBERNETES"
 
 	defaultKubernetes = "1.34.3"
+
+	// A step is reported once it has taken firstReport, and again every nextReport.
+	firstReport = time.Second
+	nextReport  = 10 * time.Second
 )
 
 // Finder resolves each program once.
@@ -34,8 +38,10 @@ type Finder struct {
 
 	folders  []string
 	cache    string
-	catalog  map[string]download
+	catalog  map[string]program
 	progress io.Writer
+
+	compiling sync.Mutex
 
 	mu    sync.Mutex
 	found map[string]func() (string, error)
@@ -56,7 +62,7 @@ func NewFinder(progress io.Writer) (*Finder, error) {
 		Root:       root,
 		Kubernetes: kubernetes,
 		folders:    filepath.SplitList(os.Getenv(FoldersEnv)),
-		cache:      filepath.Join(cache, "csi-zonekeeper"),
+		cache:      filepath.Join(cache, "csi-zonekeeper", "packages"),
 		catalog:    catalog(cmp.Or(kubernetes, defaultKubernetes)),
 		progress:   progress,
 		found:      map[string]func() (string, error){},
@@ -75,31 +81,73 @@ func (f *Finder) Path(ctx context.Context, program string) (string, error) {
 	return resolve()
 }
 
-func (f *Finder) resolve(ctx context.Context, program string) (string, error) {
-	if program == "csi-zonekeeper" || program == "kubectl-zonekeeper" {
-		defer f.announceIfSlow("building " + program)()
-		path := filepath.Join(f.Root, "bin", program)
-		_, err := output(ctx, f.Root, "go", "build", "-o", path, "./cmd/"+program)
-		return path, err
+// Prepare gets several programs. Downloads go on while others are compiled.
+func (f *Finder) Prepare(ctx context.Context, programs ...string) error {
+	var downloads, builds []string
+	for _, name := range programs {
+		switch f.catalog[name].from.(type) {
+		case conda, debian:
+			downloads = append(downloads, name)
+		default:
+			builds = append(builds, name)
+		}
+	}
+	done := make(chan error)
+	go func() { done <- f.getEach(ctx, downloads) }()
+	return errors.Join(f.getEach(ctx, builds), <-done)
+}
+
+func (f *Finder) getEach(ctx context.Context, programs []string) error {
+	for _, name := range programs {
+		if _, err := f.Path(ctx, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *Finder) resolve(ctx context.Context, name string) (string, error) {
+	if folder, ok := workingTree[name]; ok {
+		path := filepath.Join(f.Root, "bin", name)
+		return path, f.compile(ctx, name, filepath.Join(f.Root, folder), "go", "build", "-o", path, ".")
 	}
 	for _, folder := range f.folders {
 		if _, err := os.Stat(folder); err != nil {
 			return "", fmt.Errorf("%s names a folder that cannot be read: %w", FoldersEnv, err)
 		}
-		if path, err := exec.LookPath(filepath.Join(folder, program)); err == nil {
+		if path, err := exec.LookPath(filepath.Join(folder, name)); err == nil {
 			return filepath.Abs(path)
 		}
 	}
-	if d, ok := f.catalog[program]; ok {
-		return f.fetch(ctx, program, d)
+	p, ok := f.catalog[name]
+	if !ok {
+		return "", fmt.Errorf("test/internal/tools/catalog.go lists no program %q", name)
 	}
-	defer f.announceIfSlow("building " + program + ", which can take minutes the first time")()
-	return output(ctx, filepath.Join(f.Root, "test"), "go", "tool", "-n", program)
+	dir, err := f.fetch(ctx, p.from)
+	if err != nil {
+		return "", fmt.Errorf("cannot get %s: %w\nIf you have the program, name its folder in %s", name, err, FoldersEnv)
+	}
+	path := filepath.Join(dir, p.file)
+	if merged := filepath.Join(dir, "usr", p.file); exists(merged) { // Debian 13 moved /bin
+		return merged, nil
+	}
+	return exec.LookPath(path)
 }
 
-func (f *Finder) announceIfSlow(step string) (done func()) {
-	timer := time.AfterFunc(3*time.Second, func() { fmt.Fprintln(f.progress, step) })
-	return func() { timer.Stop() }
+// announce reports a step for as long as it lasts, unless it is over at once.
+func (f *Finder) announce(step string) (done func()) {
+	start, stop := time.Now(), make(chan struct{})
+	go func() {
+		for pause := firstReport; ; pause = nextReport {
+			select {
+			case <-stop:
+				return
+			case <-time.After(pause):
+				fmt.Fprintf(f.progress, "%s (%.0f s so far)\n", step, time.Since(start).Seconds())
+			}
+		}
+	}()
+	return func() { close(stop) }
 }
 
 func output(ctx context.Context, dir, program string, args ...string) (string, error) {
