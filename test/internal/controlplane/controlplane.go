@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -26,6 +27,8 @@ type Options struct {
 	APIServerArgs         []string
 	ControllerManagerArgs []string
 	SchedulerArgs         []string
+	// Address is where the API server listens, for a caller with a network namespace of its own. The default is a free port on loopback.
+	Address netip.AddrPort
 }
 
 // ControlPlane is a running cluster with no nodes.
@@ -61,8 +64,12 @@ func (c *ControlPlane) start(ctx context.Context, finder *tools.Finder, options 
 		}
 		c.ports = append(c.ports, port)
 	}
-	api, etcd, peer := c.ports[0], "http://"+c.ports[1].Address(), "http://"+c.ports[2].Address()
-	if err := c.writeCredentials(api.Address()); err != nil {
+	api := options.Address
+	if !api.IsValid() {
+		api = netip.MustParseAddrPort(c.ports[0].Address())
+	}
+	etcd, peer := "http://"+c.ports[1].Address(), "http://"+c.ports[2].Address()
+	if err := c.writeCredentials(api); err != nil {
 		return err
 	}
 
@@ -113,10 +120,10 @@ func (c *ControlPlane) checkVersion(want string) error {
 	return nil
 }
 
-func (c *ControlPlane) apiServerArgs(port proc.Port, etcd string) []string {
+func (c *ControlPlane) apiServerArgs(address netip.AddrPort, etcd string) []string {
 	return []string{
 		"--etcd-servers=" + etcd,
-		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port=" + strconv.Itoa(port.Number),
+		"--bind-address=" + address.Addr().String(), "--advertise-address=" + address.Addr().String(), "--secure-port=" + strconv.Itoa(int(address.Port())),
 		"--endpoint-reconciler-type=none", // it refuses a loopback address
 		"--service-cluster-ip-range=10.96.0.0/16",
 		"--tls-cert-file=" + c.file(servingCertFile), "--tls-private-key-file=" + c.file(servingKeyFile),

@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"crypto/rand"
+	"net/netip"
 	"os"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,8 +21,8 @@ const (
 	tokensFile      = "tokens.csv"
 )
 
-func (c *ControlPlane) writeCredentials(address string) error {
-	servingCert, servingKey, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+func (c *ControlPlane) writeCredentials(address netip.AddrPort) error {
+	servingCert, servingKey, err := cert.GenerateSelfSignedCertKey(address.Addr().String(), nil, nil)
 	if err != nil {
 		return err
 	}
@@ -43,7 +44,7 @@ func (c *ControlPlane) writeCredentials(address string) error {
 	}
 
 	c.Config = &rest.Config{
-		Host:            "https://" + address,
+		Host:            "https://" + address.String(),
 		BearerToken:     token,
 		TLSClientConfig: rest.TLSClientConfig{CAData: servingCert},
 		QPS:             -1,
