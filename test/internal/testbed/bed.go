@@ -1,4 +1,4 @@
-// Package testbed puts together a real control plane, the real stock sidecars, csi-zonekeeper,
+// Package testbed puts together a real control plane, the real CSI sidecars, csi-zonekeeper,
 // and simulated kubelets and disks. A Bed is shared by a process; each test gets a World of its own.
 package testbed
 
@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/controlplane"
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/proc"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simkubelet"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/tools"
 )
@@ -68,7 +69,20 @@ type cluster struct {
 	*controlplane.ControlPlane
 	dynamic dynamic.Interface
 	fleet   *simkubelet.Fleet
-	stop    func()
+	dir     string
+	cancel  context.CancelFunc
+
+	snapshotsOnce      sync.Once
+	snapshotsErr       error
+	snapshotController *proc.Process
+}
+
+func (c *cluster) stop() {
+	c.cancel()
+	if c.snapshotController != nil {
+		c.snapshotController.Kill()
+	}
+	c.Stop()
 }
 
 func (b *Bed) sharedCluster(ctx context.Context) (*cluster, error) {
@@ -86,10 +100,7 @@ func (b *Bed) startCluster(ctx context.Context, dir string, options controlplane
 		return nil, err
 	}
 	watches, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	c := &cluster{ControlPlane: plane, stop: func() {
-		cancel()
-		plane.Stop()
-	}}
+	c := &cluster{ControlPlane: plane, dir: dir, cancel: cancel}
 	var fleetErr error
 	c.fleet, fleetErr = simkubelet.NewFleet(watches, plane.Client)
 	c.dynamic, err = dynamic.NewForConfig(plane.Config)

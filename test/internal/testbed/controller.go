@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -19,11 +20,14 @@ type Controller struct {
 	Sidecar *proc.Process
 	// Provisioner and Attacher start again when they exit, as they do when their socket drops.
 	Provisioner, Attacher *proc.Process
-	// Socket is the one that the stock sidecars call.
+	// Snapshotter and Resizer do the same, and are nil unless the world has them.
+	Snapshotter, Resizer *proc.Process
+	// Socket is the one that the CSI sidecars call.
 	Socket string
 
 	w            *World
 	health, http proc.Port
+	started      bool
 }
 
 // SetMode changes the mode of the controller pods that NewController prepares from now on.
@@ -49,25 +53,39 @@ func (w *World) NewController() *Controller {
 		link = []string{"--csi-address=" + c.Driver.Socket, "--listen-address=" + c.Socket}
 	}
 	if options.Mode != Stock {
-		c.Sidecar = c.newProcess("csi-zonekeeper", link, []string{
+		c.Sidecar = c.newProcess("csi-zonekeeper", cmp.Or(options.SidecarProgram, "csi-zonekeeper"), link, []string{
 			"--kubeconfig=" + w.SidecarKubeconfig, "--health-endpoint=" + c.health.Address(), "--http-endpoint=" + c.http.Address(),
 		}, options.SidecarArgs)
 		c.Sidecar.Supervised = false
 	}
 
-	stock := []string{"--csi-address=" + c.Socket, "--kubeconfig=" + w.Plane.Kubeconfig}
 	var tuning []string
 	if options.Tuned {
 		tuning = []string{"--kube-api-qps=200", "--kube-api-burst=400", "--worker-threads=500"}
 	}
-	c.Provisioner = c.newProcess("csi-provisioner", stock, options.ProvisionerArgs)
-	c.Attacher = c.newProcess("csi-attacher", stock, tuning, options.AttacherArgs)
+	c.Provisioner = c.newCSISidecar("csi-provisioner", options.ProvisionerArgs)
+	c.Attacher = c.newCSISidecar("csi-attacher", tuning, options.AttacherArgs)
+	if options.Resizer {
+		c.Resizer = c.newCSISidecar("csi-resizer", []string{"--handle-volume-inuse-error=false", "--timeout=60s"})
+	}
+	if w.snapshots {
+		c.Snapshotter = c.newCSISidecar("csi-snapshotter")
+	}
 	return c
 }
 
-func (c *Controller) newProcess(program string, args ...[]string) *proc.Process {
+func (c *Controller) newCSISidecar(program string, args ...[]string) *proc.Process {
 	c.w.t.Helper()
-	p := c.w.NewProcess(c.Name+"-"+program, program, slices.Concat(append([][]string{{"--v=2"}}, args...)...)...)
+	return c.newProcess(program, program, []string{"--csi-address=" + c.Socket, "--kubeconfig=" + c.w.Plane.Kubeconfig}, slices.Concat(args...))
+}
+
+func (c *Controller) csiSidecars() []*proc.Process {
+	return slices.DeleteFunc([]*proc.Process{c.Provisioner, c.Attacher, c.Snapshotter, c.Resizer}, func(p *proc.Process) bool { return p == nil })
+}
+
+func (c *Controller) newProcess(name, program string, args ...[]string) *proc.Process {
+	c.w.t.Helper()
+	p := c.w.NewProcess(c.Name+"-"+name, program, slices.Concat(append([][]string{{"--v=2"}}, args...)...)...)
 	if c.w.options.Replicas > 1 {
 		p.Hostname = c.Name
 		p.Args = append(p.Args, "--leader-election", "--leader-election-namespace="+c.w.Namespace)
@@ -79,13 +97,19 @@ func (c *Controller) newProcess(program string, args ...[]string) *proc.Process 
 // unique in the world. The program is csi-zonekeeper, csi-provisioner, csi-attacher or another known tool.
 func (w *World) NewProcess(name, program string, args ...string) *proc.Process {
 	w.t.Helper()
-	path, err := w.bed.Tools.Path(w.ctx, program)
-	w.Must(err)
-	p := proc.New(proc.Spec{Name: name, Path: path, Args: args, LogPath: filepath.Join(w.Dir, name+".log"), Supervised: true})
+	p := proc.New(proc.Spec{Name: name, Path: w.Program(program), Args: args, LogPath: filepath.Join(w.Dir, name+".log"), Supervised: true})
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.processes = append(w.processes, p)
 	return p
+}
+
+// Program returns the path of a known tool. To upgrade a process, stop it and make this its Path.
+func (w *World) Program(name string) string {
+	w.t.Helper()
+	path, err := w.bed.Tools.Path(w.ctx, name)
+	w.Must(err)
+	return path
 }
 
 // Controller returns the first controller pod.
@@ -100,14 +124,18 @@ func (c *Controller) Start() {
 		c.WaitHealthy("")
 		c.WaitHealthy("kubernetes")
 	}
-	c.w.Must(c.Provisioner.Start())
-	c.w.Must(c.Attacher.Start())
+	for _, p := range c.csiSidecars() {
+		c.w.Must(p.Start())
+	}
+	c.started = true
 }
 
 // Kill ends every part at once, as the death of the pod's node would.
 func (c *Controller) Kill() {
-	c.Provisioner.Kill()
-	c.Attacher.Kill()
+	c.started = false
+	for _, p := range c.csiSidecars() {
+		p.Kill()
+	}
 	if c.Sidecar != nil {
 		c.Sidecar.Kill()
 	}

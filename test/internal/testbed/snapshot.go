@@ -1,64 +1,76 @@
 package testbed
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/proc"
 )
 
 const snapshotGroup = "snapshot.storage.k8s.io"
 
-// With no schema and no status subresource, the objects can be written as the snapshot controller leaves them.
-const snapshotDefinition = `
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata:
-  name: %[1]s.snapshot.storage.k8s.io
-  annotations: {api-approved.kubernetes.io: "unapproved, for tests"}
-spec:
-  group: snapshot.storage.k8s.io
-  names: {plural: %[1]s, kind: %[2]s}
-  scope: %[3]s
-  versions:
-    - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-`
+// The snapshot API's resources, for World.Dynamic.
+var (
+	VolumeSnapshots        = schema.GroupVersionResource{Group: snapshotGroup, Version: "v1", Resource: "volumesnapshots"}
+	VolumeSnapshotContents = VolumeSnapshots.GroupVersion().WithResource("volumesnapshotcontents")
+	VolumeSnapshotClasses  = VolumeSnapshots.GroupVersion().WithResource("volumesnapshotclasses")
+)
 
-const volumeSnapshot = `
-apiVersion: snapshot.storage.k8s.io/v1
-kind: VolumeSnapshot
-metadata: {namespace: %q, name: %q}
-spec: {source: {persistentVolumeClaimName: %q}}
-status: {boundVolumeSnapshotContentName: %q, readyToUse: true, restoreSize: 1Gi}
-`
+// EnableSnapshots starts csi-snapshotter in every controller pod, also in later ones, and creates a VolumeSnapshotClass
+// named SnapshotClass. The first call on a control plane installs the CRDs and starts the snapshot-controller.
+func (w *World) EnableSnapshots() {
+	w.t.Helper()
+	if w.snapshots {
+		return
+	}
+	w.cluster.snapshotsOnce.Do(func() {
+		w.cluster.snapshotsErr = errors.New("another world could not start the snapshot-controller")
+		w.defineSnapshots()
+		w.startSnapshotController()
+		w.cluster.snapshotsErr = nil
+	})
+	w.Must(w.cluster.snapshotsErr)
+	w.snapshots = true
+	w.Create(snapshotObject("VolumeSnapshotClass", "", w.SnapshotClass(), map[string]any{"driver": w.Driver, "deletionPolicy": "Delete"}))
+	for _, c := range w.Controllers {
+		c.Snapshotter = c.newCSISidecar("csi-snapshotter")
+		if c.started {
+			w.Must(c.Snapshotter.Start())
+		}
+	}
+}
 
-const volumeSnapshotContent = `
-apiVersion: snapshot.storage.k8s.io/v1
-kind: VolumeSnapshotContent
-metadata: {name: %q}
-spec:
-  driver: %q
-  deletionPolicy: Delete
-  source: {volumeHandle: %q}
-  volumeSnapshotRef: {namespace: %q, name: %q, uid: %q}
-status: {snapshotHandle: %q, readyToUse: true}
-`
+// SnapshotClass names the driver's only VolumeSnapshotClass. It is not marked as the default.
+func (w *World) SnapshotClass() string { return w.Name("snapshots") }
 
-// Snapshot takes a snapshot of a claim's disk, and stores it as a ready VolumeSnapshot.
+// Snapshot creates a VolumeSnapshot of a claim, and waits until it is ready.
 func (w *World) Snapshot(name, claim string) {
 	w.t.Helper()
-	w.defineSnapshotKind("volumesnapshots", "VolumeSnapshot", "Namespaced")
-	w.defineSnapshotKind("volumesnapshotcontents", "VolumeSnapshotContent", "Cluster")
-	disk := w.DiskOf(claim)
-	handle, err := w.Cloud.TakeSnapshot(name, disk.Handle)
-	w.Must(err)
-	snapshot := w.parse(volumeSnapshot, w.Namespace, name, claim, w.Name(name))
-	w.Create(snapshot)
-	w.Create(w.parse(volumeSnapshotContent, w.Name(name), w.Driver, disk.Handle, w.Namespace, name, snapshot.GetUID(), handle))
+	w.EnableSnapshots()
+	w.WaitBound(claim)
+	w.Create(snapshotObject("VolumeSnapshot", w.Namespace, name, map[string]any{"spec": map[string]any{
+		"volumeSnapshotClassName": w.SnapshotClass(), "source": map[string]any{"persistentVolumeClaimName": claim},
+	}}))
+	w.Eventually("snapshot "+name+" is ready", func() error {
+		snapshot, err := w.Dynamic.Resource(VolumeSnapshots).Namespace(w.Namespace).Get(w.ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if ready, _, _ := unstructured.NestedBool(snapshot.Object, "status", "readyToUse"); !ready {
+			return fmt.Errorf("its status is %v", snapshot.Object["status"])
+		}
+		return nil
+	})
 }
 
 // Restore builds a claim that is filled from a snapshot.
@@ -68,18 +80,62 @@ func (w *World) Restore(name string, class *storagev1.StorageClass, snapshot str
 	return claim
 }
 
-func (w *World) defineSnapshotKind(plural, kind, scope string) {
-	definition := w.parse(snapshotDefinition, plural, kind, scope)
-	if _, err := w.clientFor(definition).Create(w.ctx, definition, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
-		w.Must(err)
-	}
-	w.Eventually(plural+" are served", func() error {
-		return w.Client.Discovery().RESTClient().Get().AbsPath("/apis", snapshotGroup, "v1", plural).Do(w.ctx).Error()
-	})
+func snapshotObject(kind, namespace, name string, fields map[string]any) *unstructured.Unstructured {
+	object := &unstructured.Unstructured{Object: fields}
+	object.SetGroupVersionKind(VolumeSnapshots.GroupVersion().WithKind(kind))
+	object.SetNamespace(namespace)
+	object.SetName(name)
+	return object
 }
 
-func (w *World) parse(format string, args ...any) *unstructured.Unstructured {
-	object := &unstructured.Unstructured{}
-	w.Must(yaml.Unmarshal(fmt.Appendf(nil, format, args...), object))
-	return object
+func (w *World) defineSnapshots() {
+	ctx := context.WithoutCancel(w.ctx)
+	dir, err := w.bed.Tools.SnapshotCRDs(ctx)
+	w.Must(err)
+	for _, resource := range []schema.GroupVersionResource{VolumeSnapshotClasses, VolumeSnapshotContents, VolumeSnapshots} {
+		data, err := os.ReadFile(filepath.Join(dir, snapshotGroup+"_"+resource.Resource+".yaml"))
+		w.Must(err)
+		definition := &unstructured.Unstructured{}
+		w.Must(yaml.Unmarshal(data, definition))
+		// Not World.Create: the definitions outlive the world.
+		_, err = w.clientFor(definition).Create(ctx, definition, metav1.CreateOptions{})
+		w.Must(err)
+		w.Eventually(resource.Resource+" are served", func() error {
+			_, err := w.Dynamic.Resource(resource).List(ctx, metav1.ListOptions{})
+			return err
+		})
+	}
+}
+
+func (w *World) startSnapshotController() {
+	const name = "snapshot-controller"
+	args := []string{"--kubeconfig=" + w.Plane.Kubeconfig, "--v=2"}
+	if !w.options.Exclusive { // it serves every world
+		args = append(args, "--kube-api-qps=200", "--kube-api-burst=400")
+	}
+	w.cluster.snapshotController = proc.New(proc.Spec{
+		Name: name, Path: w.Program(name), Args: args, LogPath: filepath.Join(w.cluster.dir, name+".log"), Supervised: true,
+	})
+	w.Must(w.cluster.snapshotController.Start())
+}
+
+// snapshotReferences lists the world's VolumeSnapshots and their contents.
+func (w *World) snapshotReferences() []reference {
+	if !w.snapshots {
+		return nil
+	}
+	var references []reference
+	snapshots, err := w.Dynamic.Resource(VolumeSnapshots).Namespace(w.Namespace).List(w.ctx, metav1.ListOptions{})
+	w.Must(err)
+	for _, snapshot := range snapshots.Items {
+		references = append(references, reference{VolumeSnapshots, w.Namespace, snapshot.GetName()})
+	}
+	contents, err := w.Dynamic.Resource(VolumeSnapshotContents).List(w.ctx, metav1.ListOptions{})
+	w.Must(err)
+	for _, content := range contents.Items {
+		if driver, _, _ := unstructured.NestedString(content.Object, "spec", "driver"); driver == w.Driver {
+			references = append(references, reference{VolumeSnapshotContents, "", content.GetName()})
+		}
+	}
+	return references
 }

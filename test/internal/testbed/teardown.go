@@ -135,7 +135,7 @@ func (w *World) removeObjects() {
 		core.Pods(w.Namespace).DeleteCollection(w.ctx, now, all),
 		core.PersistentVolumeClaims(w.Namespace).DeleteCollection(w.ctx, now, all),
 	))
-	doomed := w.created
+	doomed := append(w.snapshotReferences(), w.created...)
 	for _, pod := range w.Pods() {
 		doomed = append(doomed, reference{corev1.SchemeGroupVersion.WithResource("pods"), w.Namespace, pod.Name})
 	}

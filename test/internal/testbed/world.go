@@ -47,6 +47,10 @@ type Options struct {
 
 	Mode                                       Mode
 	SidecarArgs, ProvisionerArgs, AttacherArgs []string
+	// SidecarProgram is the program that runs as csi-zonekeeper, such as tools.ReleasedSidecar. See also World.Program.
+	SidecarProgram string
+	// Snapshots calls EnableSnapshots before the controller pods start. Resizer adds csi-resizer to them.
+	Snapshots, Resizer bool
 	// Tuned raises the attacher's API rate and workers.
 	Tuned bool
 	// Replicas is the number of controller pods. With more than one, all sidecars elect leaders.
@@ -86,6 +90,8 @@ type World struct {
 	bed     *Bed
 	cluster *cluster
 	options Options
+	// snapshots is set once EnableSnapshots has run.
+	snapshots bool
 
 	mu        sync.Mutex
 	nodes     []*Node
@@ -112,6 +118,9 @@ func (b *Bed) World(t T, options Options) *World {
 	w.createNamespace()
 	w.Create(&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: w.Driver}})
 	w.createAccount()
+	if options.Snapshots {
+		w.EnableSnapshots()
+	}
 	if !options.Manual {
 		for range max(options.Replicas, 1) {
 			w.NewController().Start()
@@ -169,6 +178,12 @@ func (w *World) Name(short string) string {
 	}
 	return w.Namespace + "-" + short
 }
+
+// Zone returns the name of the zone that AddNodes means by a letter.
+func (w *World) Zone(letter string) string { return "zone-" + letter }
+
+// nodeID returns the name by which the driver knows a machine.
+func (w *World) nodeID(name, _ string) string { return name }
 
 // Meta returns the metadata of an object in the world's namespace.
 func (w *World) Meta(name string) metav1.ObjectMeta {
