@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -15,29 +13,17 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
 )
 
-const (
-	electionHealthPath = "/healthz/leader-election"
-	// electionTolerance is how long past its Lease's end a leader may hang before that path fails.
-	electionTolerance = 20 * time.Second
-)
+// electionTolerance is how long past its Lease's end a leader may hang before its health check fails.
+const electionTolerance = 20 * time.Second
 
-var notInLeaseNames = regexp.MustCompile(`[^a-z0-9-]`)
-
-// leaseName differs between the modes: a proxy for placement and a standalone failover may serve one driver side by side.
-func leaseName(drivers []string, standalone bool) string {
-	name := "csi-zonekeeper-"
-	if standalone {
-		name += "standalone-"
-	}
-	return name + notInLeaseNames.ReplaceAllString(strings.ToLower(slices.Min(drivers)), "-")
-}
-
-func (o *Options) leaseNamespace() string {
+func (s *sidecar) leaseNamespace() string {
 	// Outside a pod there is no such file.
 	own, _ := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-	return cmp.Or(o.LeaderElectionNamespace, os.Getenv("POD_NAMESPACE"), strings.TrimSpace(string(own)), metav1.NamespaceDefault)
+	return cmp.Or(s.options.LeaderElectionNamespace, os.Getenv("POD_NAMESPACE"), strings.TrimSpace(string(own)), metav1.NamespaceDefault)
 }
 
 // whileLeading calls lead for each term of office, until ctx ends. Losing the Lease ends only the term: csi-lib-utils'
@@ -60,7 +46,7 @@ func (s *sidecar) whileLeading(ctx context.Context, drivers []string, lead func(
 		return err
 	}
 	lock := &resourcelock.LeaseLock{
-		LeaseMeta: metav1.ObjectMeta{Namespace: s.options.leaseNamespace(), Name: leaseName(drivers, s.options.standalone())},
+		LeaseMeta: metav1.ObjectMeta{Namespace: s.leaseNamespace(), Name: config.LeaseName(drivers, s.options.Standalone())},
 		Client:    s.clients.election.CoordinationV1(),
 		// Under hostNetwork two replicas can have one host name.
 		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},

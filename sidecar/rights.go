@@ -14,26 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/deploy"
-	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
-
-// roles names the files in deploy/rbac that the options call for.
-func (o *Options) roles() []string {
-	var roles []string
-	if !o.standalone() || o.DefaultPlacement == policy.PlacementPin {
-		roles = append(roles, "placement")
-	}
-	if o.Failover {
-		roles = append(roles, "failover")
-	}
-	if o.Fencing.On.Taints() {
-		roles = append(roles, "fencing")
-	}
-	if o.LeaderElection {
-		roles = append(roles, "leader-election")
-	}
-	return roles
-}
 
 // checkRights names each missing right now, and not in the middle of the failover that needs it. It looks again until
 // none is missing.
@@ -41,7 +22,7 @@ func (s *sidecar) checkRights(ctx context.Context) {
 	logger := klog.FromContext(ctx)
 	for {
 		missing, failed := 0, false
-		for _, file := range s.options.roles() {
+		for _, file := range s.options.Roles() {
 			role, lacks, err := s.missingRights(ctx, file)
 			if failed = err != nil; failed {
 				logger.V(2).Info("Cannot check our rights yet", "err", err)
@@ -76,7 +57,7 @@ func (s *sidecar) missingRights(ctx context.Context, file string) (name string, 
 	}
 	namespace := metav1.NamespaceAll
 	if role.Kind == "Role" {
-		namespace = s.options.leaseNamespace()
+		namespace = s.leaseNamespace()
 	}
 	for _, right := range rightsOf(role.Rules, namespace) {
 		review, err := s.clients.events.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,

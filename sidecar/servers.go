@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	"k8s.io/klog/v2"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/proxy"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
@@ -30,7 +31,7 @@ func (s *sidecar) serveDiagnostics(ctx context.Context) error {
 	mux := http.NewServeMux()
 	mux.Handle(s.options.MetricsPath, s.metrics.Handler())
 	if s.options.LeaderElection {
-		mux.HandleFunc(electionHealthPath, func(w http.ResponseWriter, r *http.Request) {
+		mux.HandleFunc(config.ElectionHealthPath, func(w http.ResponseWriter, r *http.Request) {
 			if err := s.electionHealth.Check(r); err != nil {
 				http.Error(w, err.Error(), http.StatusInternalServerError)
 				return
@@ -39,7 +40,7 @@ func (s *sidecar) serveDiagnostics(ctx context.Context) error {
 		})
 	}
 	web := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-	return s.serveTCP(ctx, "--http-endpoint", s.options.httpEndpoint(), web.Serve, func() { _ = web.Close() })
+	return s.serveTCP(ctx, "--http-endpoint", s.options.HTTPAddress(), web.Serve, func() { _ = web.Close() })
 }
 
 func (s *sidecar) serveTCP(ctx context.Context, flag, address string, serve func(net.Listener) error, stop func()) error {

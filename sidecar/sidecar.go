@@ -5,7 +5,6 @@ package sidecar
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"sync"
 
 	"google.golang.org/grpc"
@@ -55,7 +54,7 @@ func Run(stop context.Context, options Options) error {
 	leading, stopLeading := context.WithCancel(ctx)
 	defer stopLeading()
 	drain := func() {}
-	if options.standalone() {
+	if options.Standalone() {
 		s.start(func() error { return s.runStandalone(leading) })
 	} else if drain, err = s.startProxy(ctx, leading); err != nil {
 		return err
@@ -85,7 +84,7 @@ func newSidecar(ctx context.Context, options *Options, clients *clients) *sideca
 		failed:         make(chan error, 1),
 	}
 	links := []observe.Link{observe.Kubernetes}
-	if !options.standalone() {
+	if !options.Standalone() {
 		links = append(links, observe.Driver)
 		s.cluster.IncludeNamespaces(clients.cache)
 	}
@@ -119,17 +118,8 @@ func (s *sidecar) startProxy(ctx, leading context.Context) (drain func(), err er
 		return nil, err
 	}
 	s.running.Go(func() { s.watchDriver(ctx, conn) })
-	s.running.Go(func() { s.settleOnOneThread(ctx) })
 	s.start(func() error { return s.runBesideDriver(ctx, leading, conn) })
 	return drain, nil
-}
-
-// settleOnOneThread waits for the first read of the cluster, which is the only work that gains from more. A call passes
-// through several goroutines, and waking another thread for each takes a quarter of its CPU time.
-func (s *sidecar) settleOnOneThread(ctx context.Context) {
-	if !s.options.KeepThreads && s.cluster.WaitSynced(ctx) {
-		runtime.GOMAXPROCS(1)
-	}
 }
 
 func (s *sidecar) runBesideDriver(ctx, leading context.Context, conn *grpc.ClientConn) error {
@@ -181,7 +171,7 @@ func (s *sidecar) runControllers(ctx context.Context, drivers ...driver) error {
 func (s *sidecar) placementConfig(d driver) provision.Config {
 	return provision.Config{
 		Client: s.clients.placement, Dynamic: s.clients.dynamic, Cluster: s.cluster, Events: s.events, Metrics: s.metrics,
-		Driver: d.name, Lister: d.lister, Topology: d.topology, Standalone: s.options.standalone(),
+		Driver: d.name, Lister: d.lister, Topology: d.topology, Standalone: s.options.Standalone(),
 		DefaultPlacement: s.options.DefaultPlacement, DryRun: s.options.DryRun,
 	}
 }

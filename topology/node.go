@@ -2,7 +2,9 @@ package topology
 
 import (
 	"maps"
+	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -28,6 +30,13 @@ type Node struct {
 	Unreachable bool
 	// ReadyChanged is when Ready last changed, or zero if the node does not say.
 	ReadyChanged time.Time
+	// LastHeartbeat changes whenever the kubelet writes the status. It is by the node's clock, so only equality means anything.
+	LastHeartbeat time.Time
+	BootID        string
+	// KubeletAddress is the host and port that the kubelet serves on, or empty if the node does not say.
+	KubeletAddress string
+	// VolumesInUse is what the kubelet has mounted, and VolumesAttached what Kubernetes takes to be attached.
+	VolumesInUse, VolumesAttached []v1.UniqueVolumeName
 
 	allocatable resources
 	// selectable is the name and labels, in the form that node selectors take.
@@ -46,6 +55,9 @@ func newNode(node *v1.Node) *Node {
 		Annotations:     ours(node.Annotations),
 		Taints:          node.Spec.Taints,
 		Cordoned:        node.Spec.Unschedulable,
+		BootID:          node.Status.NodeInfo.BootID,
+		KubeletAddress:  kubeletAddress(&node.Status),
+		VolumesInUse:    node.Status.VolumesInUse,
 		allocatable:     newResources(node.Status.Allocatable),
 		selectable:      selectable(node.Name, node.Labels),
 		registeredAs:    node.Name,
@@ -55,9 +67,23 @@ func newNode(node *v1.Node) *Node {
 			n.Ready = condition.Status == v1.ConditionTrue
 			n.Unreachable = condition.Status == v1.ConditionUnknown
 			n.ReadyChanged = condition.LastTransitionTime.Time
+			n.LastHeartbeat = condition.LastHeartbeatTime.Time
 		}
 	}
+	for _, volume := range node.Status.VolumesAttached {
+		n.VolumesAttached = append(n.VolumesAttached, volume.Name)
+	}
 	return n
+}
+
+func kubeletAddress(status *v1.NodeStatus) string {
+	port := status.DaemonEndpoints.KubeletEndpoint.Port
+	for _, address := range status.Addresses {
+		if address.Type == v1.NodeInternalIP && port > 0 && net.ParseIP(address.Address) != nil {
+			return net.JoinHostPort(address.Address, strconv.Itoa(int(port)))
+		}
+	}
+	return ""
 }
 
 func selectable(name string, nodeLabels map[string]string) *v1.Node {

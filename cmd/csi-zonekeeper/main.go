@@ -9,28 +9,42 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime"
 	"syscall"
 
 	"k8s.io/klog/v2"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/internal/version"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar"
 )
 
 const (
 	exitFailure = 1
 	exitUsage   = 2
-	// heapFloor keeps a small heap from being collected every few hundred calls. It is never touched, so never resident.
-	heapFloor = 12 << 20
 )
+
+const usage = `csi-zonekeeper pins new disks to their pod's zone, and moves disks off nodes that are out of service.
+
+As a proxy:  csi-zonekeeper --csi-address=/csi/csi.sock --listen-address=/csi/zonekeeper.sock
+Standalone:  csi-zonekeeper --driver-name=disk.csi.azure.com
+
+Flags:
+`
 
 func main() { os.Exit(run()) }
 
 func run() int {
-	options, err := parseFlags(os.Args[1:])
+	flags, err := config.Parse(os.Args[1:])
+	if err == nil && !flags.ShowVersion {
+		err = flags.StartLogging()
+	}
+	options := flags.Options
+	options.Version = version.String()
 	switch {
 	case errors.Is(err, flag.ErrHelp):
-		printUsage()
+		fmt.Print(usage)
+		flags.Set.SetOutput(os.Stdout)
+		flags.Set.PrintDefaults()
 		return 0
 	case err != nil:
 		fmt.Fprintf(os.Stderr, "csi-zonekeeper: %v\nSee csi-zonekeeper --help.\n", err)
@@ -40,7 +54,6 @@ func run() int {
 		return 0
 	}
 	defer klog.Flush()
-	defer runtime.KeepAlive(make([]byte, heapFloor))
 
 	ctx, restoreSignals := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	// A second signal ends the drain.

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/observe"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
@@ -50,7 +51,7 @@ func declared(t *testing.T, pattern string) []string {
 	t.Helper()
 	var found []string
 	root, declaration := os.DirFS("../.."), regexp.MustCompile(pattern)
-	for _, folder := range []string{"cmd", "sidecar", "topology"} {
+	for _, folder := range []string{"cmd", "internal", "sidecar", "topology"} {
 		err := fs.WalkDir(root, folder, func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 				return err
@@ -70,13 +71,12 @@ func declared(t *testing.T, pattern string) []string {
 }
 
 func TestReferenceFlags(t *testing.T) {
-	defer func(global *flag.FlagSet) { flag.CommandLine = global }(flag.CommandLine)
-	flag.CommandLine = new(flag.FlagSet)
-	if _, err := parseFlags([]string{"--version"}); err != nil {
+	flags, err := config.Parse([]string{"--version"})
+	if err != nil {
 		t.Fatal(err)
 	}
 	defaults := map[string]string{}
-	flag.VisitAll(func(f *flag.Flag) {
+	flags.Set.VisitAll(func(f *flag.Flag) {
 		if _, stated, ok := strings.Cut(f.Usage, "(default "); ok {
 			defaults["--"+f.Name] = strings.TrimSuffix(stated, ")")
 		} else if !strings.HasPrefix(f.Usage, "[Alpha]") { // Those need a feature gate, which we do not offer.

@@ -36,7 +36,7 @@ const (
 // fence adds NoSchedule to a node that the cloud reports as shut down. Nothing deletes by name under that effect.
 func (p *pass) fence(ctx context.Context) error {
 	shutDown := slices.ContainsFunc(p.plan.Node.Taints, func(t v1.Taint) bool { return t.Key == shutdownTaint })
-	live, due, err := p.fenceDue(ctx, p.Fencing.On.cloudShutdown && shutDown)
+	live, due, err := p.fenceDue(ctx, p.Fencing.On.Taints() && shutDown)
 	if !due {
 		return err
 	}
@@ -55,7 +55,7 @@ func (p *pass) presumeFenced(ctx context.Context) error {
 	if p.presumed {
 		return nil
 	}
-	_, due, err := p.fenceDue(ctx, p.Fencing.On.nodeDeleted && !p.wasVirtual)
+	_, due, err := p.fenceDue(ctx, strings.Contains(p.Fencing.On.String(), "node-deleted") && !p.wasVirtual)
 	if due {
 		p.presumed = true
 		p.emit(p.plan.Node, observe.FenceAdded, "Treating the node as fenced: it is deleted, and its Lease has not been renewed for %s", p.Fencing.Delay)
@@ -101,7 +101,7 @@ func (p *pass) admit() (admitted bool) {
 				machines.Insert(node.Name)
 			}
 		}
-		if admitted = fenced.Has(p.name) || len(fenced) < p.Fencing.Max.of(len(machines)); admitted {
+		if admitted = fenced.Has(p.name) || len(fenced) < p.Fencing.Max.Of(len(machines)); admitted {
 			p.admitted.Insert(p.name)
 		} else {
 			p.block(p.plan.Node, fenceLimit, "--max-fenced=%s allows no more than the %d of %d nodes that are fenced; if this machine is off, add the taint by hand",

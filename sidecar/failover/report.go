@@ -71,7 +71,7 @@ func (p *pass) askForFence(disks int) {
 	case disks == 0:
 	case p.state == evacuation.Missing:
 		p.say(p.plan.Node, observe.FenceNeeded, "", "The node is deleted but holds %s, which Kubernetes frees after 6 minutes or more. --fence-on=%s frees them sooner",
-			plural(disks, "disk"), nodeDeleted)
+			plural(disks, "disk"), "node-deleted")
 	default:
 		taint := evacuation.Taint(v1.TaintEffectNoExecute)
 		p.say(p.plan.Node, observe.FenceNeeded, "", "The node is not Ready and holds %s. If the machine is off and stays off, move them with: kubectl taint node %s %s",

@@ -110,7 +110,7 @@ func (e *Evictions) begin(node *topology.Node, pods []*topology.Pod, now time.Ti
 // The delete must be conditional on the pod's resourceVersion, or garbage collection may have reached the pod since.
 func (e *Evictions) DeleteAt(snapshot *topology.Snapshot, pod *topology.Pod, now time.Time) time.Time {
 	w := e.waves[pod.Node]
-	if w == nil || !nameReused(pod) {
+	if w == nil || !NameReused(pod) {
 		return now
 	}
 	at := now
@@ -133,6 +133,14 @@ func (e *Evictions) DeleteAt(snapshot *topology.Snapshot, pod *topology.Pod, now
 		at = later(at, w.finished[pod.UID])
 	}
 	return later(at, now)
+}
+
+// Backlog returns how long the last wave of evictions on a node takes, or took, to pass.
+func (e *Evictions) Backlog(node string) time.Duration {
+	if w := e.waves[node]; w != nil {
+		return w.passed.Sub(w.began) - slack
+	}
+	return 0
 }
 
 // anotherDue reports whether Kubernetes has yet to add its own NoExecute taint, which starts the next wave. On 1.34 that
@@ -162,7 +170,7 @@ func (w *wave) evicts(pod *topology.Pod) bool {
 // evictionCalls counts a get, a patch of the pod's conditions if they change, and a delete.
 func evictionCalls(pod *topology.Pod) int {
 	switch {
-	case !nameReused(pod) && len(pod.Claims)+len(pod.InlineDisks) > 0:
+	case !NameReused(pod) && len(pod.Claims)+len(pod.InlineDisks) > 0:
 		return 5 // We may delete it first, and eviction tries five times to find a pod that has gone.
 	case pod.Evicted:
 		return 2
@@ -170,8 +178,8 @@ func evictionCalls(pod *topology.Pod) int {
 	return 3
 }
 
-// nameReused is true of a StatefulSet's pods, and is supposed of any whose controller is not known to make up names.
-func nameReused(pod *topology.Pod) bool {
+// NameReused is true of a StatefulSet's pods, and is supposed of any whose controller is not known to make up names.
+func NameReused(pod *topology.Pod) bool {
 	return !slices.Contains([]string{"ReplicaSet", "ReplicationController", "Job", "DaemonSet"}, pod.Owner)
 }
 

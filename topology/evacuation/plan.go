@@ -43,6 +43,8 @@ const (
 	Finalizer Cause = "finalizer"
 	// DetachFailing is an error from the driver.
 	DetachFailing Cause = "detach-failing"
+	// NodeName is a controller's pod that names its node, so that a replacement would land there again.
+	NodeName Cause = "node-name"
 	// NoNode goes with Nowhere.
 	NoNode Cause = "no-node"
 	// NoOwner changes no verdict: the pod's disks are freed, but no controller makes a replacement.
@@ -87,6 +89,8 @@ type AttachmentPlan struct {
 	Goes bool
 	// Reasons say why it stays or, if it goes, why its detach fails.
 	Reasons []Reason
+	// Users are the node's pods that use the disk, if it goes.
+	Users []*topology.Pod
 }
 
 // Decide says what leaves a node, supposing that it is fenced: the caller must check State. The pods are the node's,
@@ -96,12 +100,11 @@ func Decide(snapshot *topology.Snapshot, drivers []string, node *topology.Node, 
 	pods = slices.SortedFunc(slices.Values(pods), func(a, b *topology.Pod) int {
 		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
 	})
-	var users []user
 	for _, pod := range pods {
 		// A finished pod has let go of its disks, and is kept as a record.
 		if u := d.userOf(pod); (!pod.Finished || pod.Terminating) && (u.ours || len(u.unknown) > 0) {
 			u.tolerates = !pod.Terminating && tolerates(pod, node)
-			users = append(users, u)
+			d.users = append(d.users, u)
 			if u.stays() {
 				d.staying = append(d.staying, u)
 			}
@@ -115,7 +118,7 @@ func Decide(snapshot *topology.Snapshot, drivers []string, node *topology.Node, 
 		}
 	}
 	slices.SortFunc(plan.Attachments, func(a, b AttachmentPlan) int { return strings.Compare(a.Attachment.Name, b.Attachment.Name) })
-	for _, u := range users {
+	for _, u := range d.users {
 		plan.Pods = append(plan.Pods, d.decidePod(u))
 	}
 	return plan
@@ -123,8 +126,8 @@ func Decide(snapshot *topology.Snapshot, drivers []string, node *topology.Node, 
 
 type decision struct {
 	view
-	node    *topology.Node
-	staying []user
+	node           *topology.Node
+	users, staying []user
 	// troubled are the disks whose attachment stays or fails to go.
 	troubled []troubledDisk
 }
@@ -150,6 +153,11 @@ func (d *decision) decideAttachment(attachment *topology.Attachment) AttachmentP
 		return AttachmentPlan{Attachment: attachment, Reasons: kept}
 	}
 	plan := AttachmentPlan{Attachment: attachment, Goes: true}
+	for _, u := range d.users {
+		if u.uses(disk) {
+			plan.Users = append(plan.Users, u.Pod)
+		}
+	}
 	if attachment.Deleting() && attachment.DetachError != nil {
 		failing := because(DetachFailing, "volume %s fails to detach: %s", name, attachment.DetachError.Message)
 		plan.Reasons = []Reason{failing}
@@ -182,10 +190,8 @@ func (d *decision) decidePod(u user) PodPlan {
 		return PodPlan{Pod: u.Pod, Verdict: Stays, Reasons: u.whyStays()}
 	}
 	plan := PodPlan{Pod: u.Pod, Verdict: Moves}
-	// The Job controller removes its own finalizer from any pod that is deleted.
-	finalizers := slices.DeleteFunc(slices.Clone(u.Finalizers), func(f string) bool { return f == batchv1.JobTrackingFinalizer })
-	if len(finalizers) > 0 {
-		if nameReused(u.Pod) {
+	if finalizers := Finalizers(u.Pod); len(finalizers) > 0 {
+		if NameReused(u.Pod) {
 			plan.Verdict = Blocked
 		}
 		plan.Reasons = append(plan.Reasons, because(Finalizer, "it cannot be deleted until its finalizer %s is removed", strings.Join(finalizers, ", ")))
@@ -199,4 +205,14 @@ func (d *decision) decidePod(u user) PodPlan {
 		plan.Reasons = append(plan.Reasons, because(NoOwner, "it has no controller, so it must be created again by hand"))
 	}
 	return plan
+}
+
+// Finalizers returns those that keep a deleted pod in the API. The Job controller removes its own at once.
+func Finalizers(pod *topology.Pod) []string {
+	return slices.DeleteFunc(slices.Clone(pod.Finalizers), func(f string) bool { return f == batchv1.JobTrackingFinalizer })
+}
+
+// Replaced reports whether a controller makes a pod anew, on any node, once it is deleted.
+func Replaced(pod *topology.Pod) bool {
+	return pod.Owner != "" && pod.Owner != "DaemonSet" && pod.Owner != "Node"
 }

@@ -57,6 +57,10 @@ type Failover string
 const (
 	FailoverFast Failover = "fast"
 	FailoverOff  Failover = "off"
+	// FailoverAuto is FailoverFast, and also moves pods off a node that has stopped answering, with no out-of-service taint.
+	FailoverAuto Failover = "auto"
+	// FailoverAutoAudit is FailoverFast, and reports what FailoverAuto would do.
+	FailoverAutoAudit Failover = "auto-audit"
 )
 
 // Policy is what one class asks for.
@@ -118,7 +122,7 @@ func (p *Policy) set(key, value string) error {
 		return choose(&p.Zones, value, ZonesAuto, ZonesSingle, ZonesMulti)
 	case FailoverKey:
 		p.Failover = FailoverOff
-		return choose(&p.Failover, value, FailoverFast, FailoverOff)
+		return choose(&p.Failover, value, FailoverFast, FailoverOff, FailoverAuto, FailoverAutoAudit)
 	}
 	return errors.New("unknown key, use one of " + strings.Join([]string{PlacementKey, ImmediateKey, ZonesKey, FailoverKey}, ", "))
 }

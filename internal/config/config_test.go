@@ -1,4 +1,4 @@
-package sidecar
+package config
 
 import (
 	"strings"
@@ -7,7 +7,7 @@ import (
 
 	"github.com/kubernetes-csi/csi-lib-utils/standardflags"
 
-	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/failover"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 )
 
 func TestValidate(t *testing.T) {
@@ -34,7 +34,7 @@ func TestValidate(t *testing.T) {
 				CSIAddress: "/csi/csi.sock", KubeAPIQPS: 1, KubeAPIBurst: 1, MetricsPath: "/metrics", LeaderElection: true,
 				LeaderElectionLeaseDuration: 15 * time.Second, LeaderElectionRenewDeadline: 10 * time.Second, LeaderElectionRetryPeriod: 5 * time.Second,
 			},
-			ListenAddress: "/csi/zonekeeper.sock", Failover: true, DetachRetryMax: time.Second, Fencing: failover.DefaultFencing(),
+			ListenAddress: "/csi/zonekeeper.sock", Failover: true, DetachRetryMax: time.Second, Fencing: fencing.Defaults(),
 		}
 		change(&options)
 		if err := options.Validate(); (err == nil) != (want == "") || (err != nil && !strings.Contains(err.Error(), want)) {
@@ -45,10 +45,52 @@ func TestValidate(t *testing.T) {
 
 // Two releases run side by side during an upgrade, so these names can never change.
 func TestLeaseNames(t *testing.T) {
-	if got := leaseName([]string{"Disk.csi.azure.com"}, false); got != "csi-zonekeeper-disk-csi-azure-com" {
+	if got := LeaseName([]string{"Disk.csi.azure.com"}, false); got != "csi-zonekeeper-disk-csi-azure-com" {
 		t.Errorf("the proxy's Lease is %s", got)
 	}
-	if got := leaseName([]string{"pd.example.com", "ebs.example.com"}, true); got != "csi-zonekeeper-standalone-ebs-example-com" {
+	if got := LeaseName([]string{"pd.example.com", "ebs.example.com"}, true); got != "csi-zonekeeper-standalone-ebs-example-com" {
 		t.Errorf("the standalone Lease is %s", got)
+	}
+}
+
+func TestParseRefusesWhatWouldStopTheSidecar(t *testing.T) {
+	for arg, want := range map[string]string{
+		"--max-fenced=0":                       "a count of 1 or more",
+		"--fence-delay=0s":                     "--fence-delay must be above 0",
+		"--kube-api-qps=0":                     "--kube-api-qps",
+		"--leader-election-lease-duration=5s":  "--leader-election-lease-duration (5s)",
+		"--attach-guard-timeout=0":             "--attach-guard-timeout must be above 0",
+		"--unresponsive-after=10s":             "at least 15s",
+		"--logging-format=xml":                 "logging flags",
+		"--no-such-flag":                       "not defined",
+		"word":                                 "unexpected argument",
+		"--leader-election-labels=not a key:x": "--leader-election-labels",
+	} {
+		_, err := Parse([]string{"--driver-name=a.example.com", "--leader-election", "--fence-on=unresponsive", arg})
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gives %v, want %q", arg, err, want)
+		}
+	}
+}
+
+func TestRoles(t *testing.T) {
+	for args, want := range map[string]string{
+		"--listen-address=/a.sock":                                   "placement failover",
+		"--listen-address=/a.sock --failover=false":                  "placement",
+		"--driver-name=a --fence-on=node-deleted":                    "failover",
+		"--driver-name=a --default-placement=pin --leader-election":  "placement failover leader-election",
+		"--driver-name=a --fence-on=cloud-shutdown,unresponsive":     "failover fencing unattended",
+		"--driver-name=a --leader-election-labels=one:1 --dry-run=1": "failover",
+	} {
+		flags, err := Parse(strings.Fields(args))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := strings.Join(flags.Roles(), " "); got != want {
+			t.Errorf("%s needs the roles %q, want %q", args, got, want)
+		}
+		if labelled := len(flags.LeaderElectionLabels) > 0; labelled != strings.Contains(args, "labels") {
+			t.Errorf("%s has the labels %v of another command line", args, flags.LeaderElectionLabels)
+		}
 	}
 }

@@ -1,0 +1,158 @@
+package fencing
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
+)
+
+// OptIn is a pod with a disk whose class asks for unattended failover, and whether it would be moved.
+type OptIn struct {
+	Pod *topology.Pod
+	// Refusal is a clause that says why the pod would not be moved, or empty if it would.
+	Refusal string
+	// Audit means that the move would only be reported, since a class says auto-audit.
+	Audit bool
+	Disks []topology.Disk
+	// MinSilence is how long the pod's cloud may pause a healthy machine.
+	MinSilence time.Duration
+}
+
+// OptIns returns those of a node's pods that have opted in with some disk, by name. The pods are the node's, from the
+// snapshot or fresher. No drivers means every CSI driver.
+func OptIns(snapshot *topology.Snapshot, drivers []string, node *topology.Node, pods []*topology.Pod) []OptIn {
+	var optIns []OptIn
+	for _, pod := range pods {
+		if !pod.Finished && slices.ContainsFunc(volumesOf(snapshot, pod), func(v *topology.Volume) bool { return optsIn(snapshot, drivers, v) }) {
+			optIns = append(optIns, newOptIn(snapshot, drivers, node, pod))
+		}
+	}
+	slices.SortFunc(optIns, func(a, b OptIn) int { return strings.Compare(a.Pod.Key().String(), b.Pod.Key().String()) })
+
+	// A pod that stays keeps its disks, and so every pod that shares one, and so on.
+	staying := slices.DeleteFunc(slices.Clone(pods), func(pod *topology.Pod) bool {
+		return pod.Finished || slices.ContainsFunc(optIns, func(o OptIn) bool { return o.Pod == pod && o.Refusal == "" })
+	})
+	for i := 0; i < len(staying); i++ {
+		kept := disksOf(snapshot, staying[i])
+		for j := range optIns {
+			if o := &optIns[j]; o.Refusal == "" && overlap(o.Disks, kept) {
+				o.Refusal = fmt.Sprintf("it shares a disk with pod %s, which stays", staying[i].Key())
+				staying = append(staying, o.Pod)
+			}
+		}
+	}
+	for spreading := true; spreading; {
+		spreading = false
+		for i := range optIns {
+			if o := &optIns[i]; !o.Audit && slices.ContainsFunc(optIns, func(other OptIn) bool { return other.Audit && overlap(o.Disks, other.Disks) }) {
+				o.Audit, spreading = true, true
+			}
+		}
+	}
+	return optIns
+}
+
+func newOptIn(snapshot *topology.Snapshot, drivers []string, node *topology.Node, pod *topology.Pod) OptIn {
+	o := OptIn{Pod: pod, Disks: disksOf(snapshot, pod), Refusal: podRefusal(pod)}
+	for i, volume := range volumesOf(snapshot, pod) {
+		if why := volumeRefusal(snapshot, drivers, node, volume); why != "" {
+			o.Refusal = cmp.Or(o.Refusal, fmt.Sprintf("its PVC %s %s", pod.Claims[i], why))
+			continue
+		}
+		o.Audit = o.Audit || failoverOf(snapshot, volume) == policy.FailoverAutoAudit
+		o.MinSilence = max(o.MinSilence, policy.ProfileOf(volume.Driver).MinSilence())
+	}
+	return o
+}
+
+func podRefusal(pod *topology.Pod) string {
+	switch {
+	case !evacuation.Replaced(pod):
+		return "no controller would make a replacement on another node"
+	case pod.Tolerates(UnresponsiveTaint()):
+		return "it tolerates the " + UnresponsiveKey + " taint, so its replacement could land on the same node"
+	case len(evacuation.Finalizers(pod)) > 0:
+		return "its finalizer " + evacuation.Finalizers(pod)[0] + " would keep it in the API"
+	case len(pod.InlineDisks) > 0:
+		return "it has an inline disk, which has no StorageClass to opt in with"
+	}
+	return ""
+}
+
+func volumeRefusal(snapshot *topology.Snapshot, drivers []string, node *topology.Node, volume *topology.Volume) string {
+	if volume == nil {
+		return "is not bound"
+	}
+	switch profile := policy.ProfileOf(volume.Driver); {
+	case !serves(drivers, volume.Driver):
+		return "is not of a driver that csi-zonekeeper serves"
+	case slices.ContainsFunc(snapshot.VolumesOf(volume.Disk), func(v *topology.Volume) bool { return !optsIn(snapshot, drivers, v) }):
+		return "has a StorageClass without " + policy.FailoverKey + ": auto"
+	case slices.ContainsFunc(snapshot.VolumesOf(volume.Disk), func(v *topology.Volume) bool { return !v.SingleNode }):
+		return "can be attached to several nodes at once"
+	case !profile.DetachIsFence():
+		return "is of driver " + volume.Driver + ", whose detach is not known to stop a machine from writing"
+	case profile.TakesOverByForce(volume.Attributes):
+		return "is attached by force, without a detach"
+	case !slices.Contains(node.VolumesAttached, UniqueName(volume.Disk)):
+		return "is not attached to the node"
+	}
+	return ""
+}
+
+func optsIn(snapshot *topology.Snapshot, drivers []string, volume *topology.Volume) bool {
+	if volume == nil || !serves(drivers, volume.Driver) {
+		return false
+	}
+	failover := failoverOf(snapshot, volume)
+	return failover == policy.FailoverAuto || failover == policy.FailoverAutoAudit
+}
+
+func failoverOf(snapshot *topology.Snapshot, volume *topology.Volume) policy.Failover {
+	p, _ := policy.Of(snapshot.Class(volume.Class), "") // A bad key refuses only creates.
+	return p.Failover
+}
+
+func serves(drivers []string, driver string) bool {
+	return driver != "" && (len(drivers) == 0 || slices.Contains(drivers, driver))
+}
+
+// volumesOf has an entry for each of the pod's claims, which is nil if that leads to no PersistentVolume.
+func volumesOf(snapshot *topology.Snapshot, pod *topology.Pod) []*topology.Volume {
+	volumes := make([]*topology.Volume, len(pod.Claims))
+	for i, name := range pod.Claims {
+		if claim := snapshot.Claim(types.NamespacedName{Namespace: pod.Namespace, Name: name}); claim != nil {
+			volumes[i] = snapshot.Volume(claim.Volume)
+		}
+	}
+	return volumes
+}
+
+func disksOf(snapshot *topology.Snapshot, pod *topology.Pod) []topology.Disk {
+	disks := slices.Clone(pod.InlineDisks)
+	for _, volume := range volumesOf(snapshot, pod) {
+		if volume != nil && volume.Driver != "" {
+			disks = append(disks, volume.Disk)
+		}
+	}
+	return disks
+}
+
+func overlap(a, b []topology.Disk) bool {
+	return slices.ContainsFunc(a, func(disk topology.Disk) bool { return slices.ContainsFunc(b, disk.Same) })
+}
+
+// UniqueName returns a disk's name in a node's status.
+func UniqueName(disk topology.Disk) v1.UniqueVolumeName {
+	return v1.UniqueVolumeName("kubernetes.io/csi/" + disk.Driver + "^" + disk.Handle)
+}
