@@ -82,7 +82,7 @@ func slim(object Object) {
 		o.Status.Images = nil
 	case *v1.Pod:
 		// A CSI driver's variables and mounts say which socket each container dials.
-		driver := slices.ContainsFunc(o.Spec.Containers, mentionsCSI)
+		driver := MentionsCSI(o)
 		for _, containers := range [][]v1.Container{o.Spec.InitContainers, o.Spec.Containers} {
 			for i := range containers {
 				c := &containers[i]
@@ -95,6 +95,11 @@ func slim(object Object) {
 	}
 }
 
-func mentionsCSI(c v1.Container) bool {
-	return slices.ContainsFunc(slices.Concat([]string{c.Name, c.Image}, c.Command, c.Args), func(word string) bool { return strings.Contains(word, "csi") })
+// MentionsCSI reports whether a pod may be part of a CSI driver. It is a quick test that errs on the side of yes.
+func MentionsCSI(pod *v1.Pod) bool {
+	mentions := func(word string) bool { return strings.Contains(word, "csi") }
+	in := func(c v1.Container) bool {
+		return mentions(c.Name) || mentions(c.Image) || slices.ContainsFunc(c.Command, mentions) || slices.ContainsFunc(c.Args, mentions)
+	}
+	return slices.ContainsFunc(pod.Spec.Containers, in) || slices.ContainsFunc(pod.Spec.InitContainers, in)
 }

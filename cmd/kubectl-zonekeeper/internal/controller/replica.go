@@ -1,0 +1,114 @@
+package controller
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+)
+
+// Replica is a pod with csi-provisioner, csi-attacher or csi-zonekeeper in it.
+type Replica struct {
+	Pod *v1.Pod
+	// Workload is the pod's controller, such as deploy/ebs-csi-controller.
+	Workload string
+	// Sidecar is nil if the pod has no csi-zonekeeper.
+	Sidecar *Sidecar
+
+	containers csipod.Containers
+	// node is nil if it is not known.
+	node *topology.Node
+}
+
+// Sidecar is a csi-zonekeeper container.
+type Sidecar struct {
+	config.Options
+	Image string
+	// FlagError is what this plugin's version of csi-zonekeeper would refuse on the command line.
+	FlagError error
+}
+
+func newReplica(pod *v1.Pod, snapshot *topology.Snapshot) *Replica {
+	r := &Replica{Pod: pod, Workload: workloadOf(pod), containers: csipod.Of(&pod.Spec), node: snapshot.Node(pod.Spec.NodeName)}
+	if ours := r.containers.Named(csipod.ContainerName); ours != nil {
+		flags, err := config.Parse(ours.Flags())
+		r.Sidecar = &Sidecar{Options: flags.Options, Image: ours.Image, FlagError: err}
+	}
+	finished := pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
+	if finished || r.Sidecar == nil && len(r.callers()) == 0 {
+		return nil
+	}
+	return r
+}
+
+// callers are the CSI sidecars whose calls csi-zonekeeper acts on.
+func (r *Replica) callers() csipod.Containers { return r.containers.Where(isCaller) }
+
+func isCaller(c *csipod.Container) bool {
+	return c.Role == csipod.Provisioner || c.Role == csipod.Attacher
+}
+
+// Fault completes "pod NAME ..." with what keeps a container from working, or is empty if nothing does.
+func (r *Replica) Fault(container string) string {
+	statuses := slices.Concat(r.Pod.Status.InitContainerStatuses, r.Pod.Status.ContainerStatuses)
+	i := slices.IndexFunc(statuses, func(s v1.ContainerStatus) bool { return s.Name == container })
+	switch {
+	case r.node != nil && !r.node.Ready:
+		return "is on " + r.node.Name + ", which is not Ready"
+	case i >= 0 && statuses[i].State.Waiting != nil:
+		return "has its " + container + " container in " + cmp.Or(statuses[i].State.Waiting.Reason, "a waiting state")
+	case i >= 0 && statuses[i].State.Terminated != nil:
+		return "has a " + container + " container that has exited"
+	case r.Pod.Status.Phase != v1.PodRunning:
+		return "is " + string(cmp.Or(r.Pod.Status.Phase, v1.PodPending))
+	case i >= 0 && !statuses[i].Ready:
+		return "has a " + container + " container that is not ready"
+	}
+	return ""
+}
+
+// SidecarRuns reports whether the pod has a csi-zonekeeper that works.
+func (r *Replica) SidecarRuns() bool { return r.Sidecar != nil && r.Fault(csipod.ContainerName) == "" }
+
+// attacher returns the name of the pod's csi-attacher container, if it has one.
+func (r *Replica) attacher() string {
+	if i := slices.IndexFunc(r.containers, func(c *csipod.Container) bool { return c.Role == csipod.Attacher }); i >= 0 {
+		return r.containers[i].Name
+	}
+	return ""
+}
+
+// holds goes by the host name, which starts the identity of every CSI sidecar's elector and of ours.
+func (r *Replica) holds(lease *coordinationv1.Lease) bool {
+	host, _, _ := strings.Cut(*lease.Spec.HolderIdentity, "_")
+	if r.Pod.Spec.HostNetwork && lease.Namespace == r.Pod.Namespace && host != r.Pod.Name {
+		// The CSI sidecars put dashes for dots, and a host's name may lack the domain of its node's.
+		short, _, _ := strings.Cut(r.Pod.Spec.NodeName, ".")
+		return slices.Contains([]string{r.Pod.Spec.NodeName, strings.ReplaceAll(r.Pod.Spec.NodeName, ".", "-"), short}, host)
+	}
+	return host == cmp.Or(r.Pod.Spec.Hostname, r.Pod.Name)
+}
+
+// mentions reports whether a container is given the driver's name, as in --drivername=NAME.
+func (r *Replica) mentions(driver string) bool {
+	return slices.ContainsFunc(r.containers, func(c *csipod.Container) bool {
+		return slices.ContainsFunc(c.Words(), func(word string) bool { return word == driver || strings.HasSuffix(word, "="+driver) }) ||
+			slices.ContainsFunc(c.Env, func(v csipod.EnvVar) bool { return v.Value == driver })
+	})
+}
+
+// driverImage returns the image of the driver itself, if that can be told.
+func (r *Replica) driverImage() string {
+	for _, caller := range r.callers() {
+		if socket, err := caller.SocketOf(csipod.AddressFlag); err == nil && r.containers.Driver(socket) != nil {
+			return r.containers.Driver(socket).Image
+		}
+	}
+	return ""
+}

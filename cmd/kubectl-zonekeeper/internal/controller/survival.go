@@ -1,0 +1,136 @@
+package controller
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
+)
+
+// Verdict is what becomes of a driver's csi-attacher, without which no disk is detached or attached.
+type Verdict string
+
+// The verdicts.
+const (
+	// Survives means that a replica runs on, or that the driver needs none.
+	Survives Verdict = "survives"
+	// Restarts means that every replica is lost, and that Kubernetes starts another elsewhere.
+	Restarts Verdict = "restarts"
+	// Dies means that every replica is lost, and that none comes back by itself.
+	Dies Verdict = "dies"
+	// CannotTell means that no csi-attacher of the driver is in the input, as with a managed driver.
+	CannotTell Verdict = "cannot-tell"
+)
+
+// Survival is a verdict with its reason.
+type Survival struct {
+	Verdict Verdict
+	// Why is a sentence, for Restarts and Dies.
+	Why string
+	// Replica is the one that Why speaks of.
+	Replica *Replica
+	// Tolerates is set if it dies because it is never evicted, and not for want of a node or of an owner.
+	Tolerates bool
+}
+
+// Attachers returns the replicas that have a csi-attacher, working or not.
+func (d *Driver) Attachers() []*Replica {
+	return d.where(func(r *Replica) bool { return r.attacher() != "" && !d.Assumed })
+}
+
+// AttachersDown says in a sentence that csi-attachers can be seen and that none works, or is empty.
+func (d *Driver) AttachersDown() string {
+	attachers := d.Attachers()
+	if len(attachers) == 0 || slices.ContainsFunc(attachers, attacherRuns) {
+		return ""
+	}
+	return "No csi-attacher is running: " + faults(attachers, (*Replica).attacher) + "."
+}
+
+func attacherRuns(r *Replica) bool { return r.Fault(r.attacher()) == "" }
+
+// Survives says what becomes of csi-attacher if the nodes die and are fenced.
+func (d *Driver) Survives(lost ...string) Survival {
+	attachers := d.Attachers()
+	isLost := func(r *Replica) bool { return slices.Contains(lost, r.Pod.Spec.NodeName) }
+	switch {
+	case !d.Attaches, slices.ContainsFunc(attachers, func(r *Replica) bool { return attacherRuns(r) && !isLost(r) }):
+		return Survival{Verdict: Survives}
+	case len(attachers) == 0:
+		return Survival{Verdict: CannotTell}
+	}
+	result := Survival{Verdict: Dies, Why: d.AttachersDown(), Replica: attachers[0]}
+	for _, r := range d.where(func(r *Replica) bool { return r.attacher() != "" && isLost(r) }) {
+		if result = d.afterLossOf(r, lost); result.Verdict == Restarts {
+			break
+		}
+	}
+	return result
+}
+
+func (d *Driver) afterLossOf(r *Replica, lost []string) Survival {
+	subject := fmt.Sprintf("No other csi-attacher of %s runs than pod %s/%s on %s, which", d.Name, r.Pod.Namespace, r.Pod.Name, r.Pod.Spec.NodeName)
+	if len(d.where(func(other *Replica) bool { return other.attacher() != "" && attacherRuns(other) })) > 1 {
+		subject = fmt.Sprintf("Every csi-attacher of %s is lost too, and pod %s/%s", d.Name, r.Pod.Namespace, r.Pod.Name)
+	}
+	const consequence = ". Without a csi-attacher, no disk is detached or attached."
+	delay, evicted := evictionDelay(r.Pod)
+	switch owner := metav1.GetControllerOfNoCopy(r.Pod); {
+	case owner == nil || owner.Kind == "Node" || owner.Kind == "DaemonSet":
+		return Survival{Dies, subject + " nothing starts on another node" + consequence, r, false}
+	case !evicted:
+		return Survival{Dies, subject + " tolerates the taints of a dead node, and so never moves" + consequence, r, true}
+	case !d.fitsElsewhere(r, lost):
+		return Survival{Dies, subject + " no other node can run" + consequence, r, false}
+	case delay > 0:
+		return Survival{Restarts, fmt.Sprintf("%s is evicted only after %s. Disks wait until it runs again.", subject, delay), r, false}
+	}
+	return Survival{Restarts, subject + " must start on another node before any disk moves.", r, false}
+}
+
+// evictionDelay is how long a pod stays on a dead node that is fenced. It returns false for ever.
+func evictionDelay(pod *v1.Pod) (time.Duration, bool) {
+	var delays []time.Duration
+	for _, taint := range []v1.Taint{evacuation.Taint(v1.TaintEffectNoExecute), {Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute}} {
+		// Taint eviction goes by the first toleration that matches.
+		i := slices.IndexFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool { return t.ToleratesTaint(klog.Logger{}, &taint, true) })
+		if i < 0 {
+			return 0, true
+		}
+		if seconds := pod.Spec.Tolerations[i].TolerationSeconds; seconds != nil {
+			delays = append(delays, time.Duration(max(*seconds, 0))*time.Second)
+		}
+	}
+	if len(delays) == 0 {
+		return 0, false
+	}
+	return slices.Min(delays), true
+}
+
+func (d *Driver) fitsElsewhere(r *Replica, lost []string) bool {
+	snapshot := d.all.snapshot
+	world := snapshot.WhatIf()
+	for _, node := range lost {
+		for _, pod := range snapshot.PodsOn(node) {
+			world.Move(pod, nil)
+		}
+	}
+	fit := world.Fit(cmp.Or(snapshot.Pod(types.NamespacedName{Namespace: r.Pod.Namespace, Name: r.Pod.Name}), topology.NewPod(r.Pod)))
+	return slices.ContainsFunc(snapshot.Nodes(), func(n *topology.Node) bool { return !slices.Contains(lost, n.Name) && fit.Allows(n) })
+}
+
+// SurvivesItsNode is Survives for the worst single node: the one that runs every working csi-attacher, if one does.
+func (d *Driver) SurvivesItsNode() Survival {
+	if running := d.where(func(r *Replica) bool { return r.attacher() != "" && attacherRuns(r) }); len(running) > 0 {
+		return d.Survives(running[0].Pod.Spec.NodeName)
+	}
+	return d.Survives()
+}
