@@ -57,10 +57,7 @@ func NewFleet(ctx context.Context, client kubernetes.Interface) (*Fleet, error) 
 func (f *Fleet) wake(object any) {
 	value, _ := f.kubelets.Load(nodeOf(object))
 	if kubelet, ok := value.(*Kubelet); ok {
-		select {
-		case kubelet.wake <- struct{}{}:
-		default:
-		}
+		kubelet.wakeUp()
 	}
 }
 

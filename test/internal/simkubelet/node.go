@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -23,7 +24,10 @@ func (k *Kubelet) register(ctx context.Context) error {
 	client := k.fleet.client
 	node := k.machine.Node.DeepCopy()
 	metav1.SetMetaDataAnnotation(&node.ObjectMeta, "volumes.kubernetes.io/controller-managed-attach-detach", "true")
-	node.Status.Conditions = []corev1.NodeCondition{readyCondition(corev1.ConditionTrue, "KubeletReady")}
+	node.Status.Conditions = k.conditions(node)
+	node.Status.NodeInfo.BootID = k.bootID
+	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "127.0.0.1"}}
+	node.Status.DaemonEndpoints.KubeletEndpoint.Port = int32(k.port.Number)
 	node, err := client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		node, err = client.CoreV1().Nodes().Get(ctx, k.name, metav1.GetOptions{})
@@ -55,7 +59,7 @@ func (k *Kubelet) register(ctx context.Context) error {
 // RenewLease renews the node's Lease once. A connected kubelet does so every 10 s.
 func (k *Kubelet) RenewLease(ctx context.Context) error {
 	leases := k.fleet.client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
-	spec := coordinationv1.LeaseSpec{HolderIdentity: &k.name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())}
+	spec := coordinationv1.LeaseSpec{HolderIdentity: &k.name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NewMicroTime(k.now()))}
 	_, err := leases.Patch(ctx, k.name, types.MergePatchType, marshal(map[string]any{"spec": spec}), metav1.PatchOptions{})
 	if !apierrors.IsNotFound(err) {
 		return err
@@ -72,7 +76,7 @@ func (k *Kubelet) RenewLease(ctx context.Context) error {
 // the node's Ready condition becomes Unknown, and its pods' False. The taints that follow are left to it.
 func (k *Kubelet) MarkUnreachable(ctx context.Context) error {
 	_, err := k.fleet.client.CoreV1().Nodes().PatchStatus(ctx, k.name, statusPatch(map[string]any{
-		"conditions": []corev1.NodeCondition{readyCondition(corev1.ConditionUnknown, "NodeStatusUnknown")},
+		"conditions": []corev1.NodeCondition{readyCondition(corev1.ConditionUnknown, "NodeStatusUnknown", time.Now())},
 	}))
 	if err != nil {
 		return err
@@ -96,33 +100,72 @@ func (k *Kubelet) node() *corev1.Node {
 	return k.reported
 }
 
+// reportReturn writes the first status, which a real kubelet does before it has cleaned up. One that was only cut off
+// lists its old mounts as in use. A new process has not found its mounts yet, and leaves volumesInUse as it is.
+func (k *Kubelet) reportReturn(ctx context.Context) error {
+	inUse := k.inUse(nil)
+	if k.restarted {
+		inUse = k.node().Status.VolumesInUse
+	}
+	k.nextStatus = time.Time{}
+	err := k.reportNode(ctx, inUse)
+	k.restarted = k.restarted && err != nil
+	return err
+}
+
+// reportNode writes the node's status if that is due and has changed.
 func (k *Kubelet) reportNode(ctx context.Context, inUse []corev1.UniqueVolumeName) error {
-	node, status := k.node(), map[string]any{}
-	if !slices.Equal(node.Status.VolumesInUse, inUse) {
-		status["volumesInUse"] = inUse
-	}
-	if !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	}) {
-		conditions := []corev1.NodeCondition{readyCondition(corev1.ConditionTrue, "KubeletReady")}
-		for _, pressure := range []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure} {
-			conditions = append(conditions, corev1.NodeCondition{Type: pressure, Status: corev1.ConditionFalse, Reason: "KubeletHasEnough"})
-		}
-		status["conditions"] = conditions
-	}
-	if len(status) == 0 {
+	if time.Now().Before(k.nextStatus) {
 		return nil
 	}
-	node, err := k.fleet.client.CoreV1().Nodes().PatchStatus(ctx, k.name, statusPatch(status))
-	if err != nil {
-		return err
+	node := k.node()
+	if !slices.Equal(node.Status.VolumesInUse, inUse) || k.readySince(node) == nil || node.Status.NodeInfo.BootID != k.bootID {
+		written, err := k.fleet.client.CoreV1().Nodes().PatchStatus(ctx, k.name, statusPatch(map[string]any{
+			"volumesInUse":    inUse,
+			"conditions":      k.conditions(node),
+			"nodeInfo":        map[string]any{"bootID": k.bootID},
+			"daemonEndpoints": corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: int32(k.port.Number)}},
+		}))
+		if err != nil {
+			return err
+		}
+		k.reported = written
 	}
-	k.reported = node
+	k.nextStatus = time.Now().Add(k.machine.StatusPeriod)
 	return nil
 }
 
-func readyCondition(status corev1.ConditionStatus, reason string) corev1.NodeCondition {
-	now := metav1.Now()
+// conditions returns what the kubelet has to say of the node, with a new heartbeat.
+func (k *Kubelet) conditions(node *corev1.Node) []corev1.NodeCondition {
+	conditions := []corev1.NodeCondition{k.ready()}
+	if since := k.readySince(node); since != nil {
+		conditions[0].LastTransitionTime = *since
+	}
+	for _, pressure := range []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure} {
+		conditions = append(conditions, corev1.NodeCondition{Type: pressure, Status: corev1.ConditionFalse, Reason: "KubeletHasEnough"})
+	}
+	return conditions
+}
+
+func (k *Kubelet) ready() corev1.NodeCondition {
+	if k.notReady.Load() {
+		return readyCondition(corev1.ConditionFalse, "KubeletNotReady", k.now())
+	}
+	return readyCondition(corev1.ConditionTrue, "KubeletReady", k.now())
+}
+
+// readySince returns since when the node's Ready condition says what the kubelet would, or nil if it does not.
+func (k *Kubelet) readySince(node *corev1.Node) *metav1.Time {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady && condition.Status == k.ready().Status {
+			return &condition.LastTransitionTime
+		}
+	}
+	return nil
+}
+
+func readyCondition(status corev1.ConditionStatus, reason string, at time.Time) corev1.NodeCondition {
+	now := metav1.NewTime(at)
 	return corev1.NodeCondition{Type: corev1.NodeReady, Status: status, Reason: reason, LastHeartbeatTime: now, LastTransitionTime: now}
 }
 

@@ -45,13 +45,13 @@ func (k *Kubelet) sync(ctx context.Context) error {
 	}
 	maps.DeleteFunc(k.running, func(uid types.UID, _ bool) bool { _, ok := wanted[uid]; return !ok })
 	k.unmountExcept(inUse)
-	if err := k.reportNode(ctx, uniqueNames(inUse)); err != nil {
+	if err := k.reportNode(ctx, k.inUse(inUse)); err != nil {
 		return err
 	}
 
 	for _, pod := range pods {
 		if volumes, ok := wanted[pod.UID]; ok && !k.running[pod.UID] {
-			mounted, err := k.mountAll(ctx, volumes)
+			mounted, err := k.mountAll(ctx, pod, volumes)
 			k.running[pod.UID], failures = mounted, append(failures, err)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	csitranslation "k8s.io/csi-translation-lib"
 	"k8s.io/klog/v2"
 )
@@ -68,47 +69,64 @@ func (f *Fleet) persistentVolume(pod *corev1.Pod, v *corev1.Volume) (*corev1.Per
 	return f.volumes.Get(claim.Spec.VolumeName)
 }
 
-// mountAll mounts the volumes that both the node's status and a live read of the attachment show as attached.
-func (k *Kubelet) mountAll(ctx context.Context, volumes []volume) (bool, error) {
-	attached := k.node().Status.VolumesAttached
+// mount is a disk's staging mount, which can outlive both its pods and its attachment.
+type mount struct {
+	attachment types.UID
+	writing    bool
+}
+
+// mountAll mounts the volumes that the node's status shows as in use and attached, and a live read of the attachment too.
+func (k *Kubelet) mountAll(ctx context.Context, pod *corev1.Pod, volumes []volume) (bool, error) {
+	status := k.node().Status
 	for _, v := range volumes {
-		if k.mounts[v] {
-			continue
-		}
-		if !slices.ContainsFunc(attached, func(a corev1.AttachedVolume) bool { return a.Name == v.uniqueName() }) {
+		if k.pluginDown.Load() || !slices.Contains(status.VolumesInUse, v.uniqueName()) ||
+			!slices.ContainsFunc(status.VolumesAttached, func(a corev1.AttachedVolume) bool { return a.Name == v.uniqueName() }) {
 			return false, nil
 		}
 		attachment, err := k.fleet.client.StorageV1().VolumeAttachments().Get(ctx, AttachmentName(v.handle, v.driver, k.name), metav1.GetOptions{})
 		if err != nil || !attachment.Status.Attached || attachment.DeletionTimestamp != nil {
 			return false, ignoreGone(err)
 		}
-		if disks := k.machine.Disks[v.driver]; disks != nil {
+		old, mounted := k.mounts[v]
+		if mounted && old.attachment != attachment.UID { // A kubelet does not stage a volume twice.
+			k.staleStarts.Store(pod.Name, true)
+			continue
+		}
+		if disks := k.machine.Disks[v.driver]; disks != nil && !old.writing {
 			if err := disks.Mount(v.handle, k.name); err != nil {
 				return false, err
 			}
 		}
-		k.mounts[v] = true
+		k.mounts[v] = mount{attachment: attachment.UID, writing: true}
 	}
 	return true, nil
 }
 
 func (k *Kubelet) unmountExcept(keep map[volume]bool) {
-	for v := range k.mounts {
+	for v, m := range k.mounts {
 		if keep[v] {
 			continue
 		}
-		if disks := k.machine.Disks[v.driver]; disks != nil {
+		if disks := k.machine.Disks[v.driver]; disks != nil && m.writing {
 			disks.Unmount(v.handle, k.name)
 		}
-		delete(k.mounts, v)
+		if k.pluginDown.Load() {
+			k.mounts[v] = mount{attachment: m.attachment}
+		} else {
+			delete(k.mounts, v)
+		}
 	}
 }
 
-func uniqueNames(volumes map[volume]bool) []corev1.UniqueVolumeName {
+// inUse names the volumes that are wanted or still mounted.
+func (k *Kubelet) inUse(wanted map[volume]bool) []corev1.UniqueVolumeName {
 	var names []corev1.UniqueVolumeName
-	for v := range volumes {
+	for v := range wanted {
+		names = append(names, v.uniqueName())
+	}
+	for v := range k.mounts {
 		names = append(names, v.uniqueName())
 	}
 	slices.Sort(names)
-	return names
+	return slices.Compact(names)
 }

@@ -31,6 +31,10 @@ type NodeSpec struct {
 	// NoDriver leaves the driver out of the CSINode. MaxVolumes is its attach limit, if not 0.
 	NoDriver   bool
 	MaxVolumes int32
+	// StatusPeriod is how often the kubelet reports volumesInUse: 10 s on a real node. With 0 it does so at once.
+	StatusPeriod time.Duration
+	// PortHidden is HidePort from the start.
+	PortHidden bool
 }
 
 // Node is a machine with a simulated kubelet.
@@ -55,7 +59,11 @@ func (w *World) AddNodes(names ...string) []*Node {
 func (w *World) AddNode(spec NodeSpec) *Node {
 	w.t.Helper()
 	machine := w.Machine(spec)
-	node := &Node{Name: machine.Node.Name, Zone: spec.Zone, w: w, kubelet: w.cluster.fleet.NewKubelet(machine)}
+	kubelet, err := w.cluster.fleet.NewKubelet(machine)
+	w.Must(err)
+	w.t.Cleanup(kubelet.Close)
+	kubelet.HidePort(spec.PortHidden)
+	node := &Node{Name: machine.Node.Name, Zone: spec.Zone, w: w, kubelet: kubelet}
 	w.Cloud.AddMachine(node.Name, node.Zone)
 	w.mu.Lock()
 	w.nodes = append(w.nodes, node)
@@ -72,7 +80,7 @@ func (w *World) Machine(spec NodeSpec) simkubelet.Machine {
 		// The controller manager slows or stops evictions by region and zone, so worlds must not share a region.
 		corev1.LabelTopologyRegion: w.Namespace, corev1.LabelTopologyZone: spec.Zone,
 	}
-	machine := simkubelet.Machine{Disks: map[string]simkubelet.Disks{w.Driver: w.Cloud}}
+	machine := simkubelet.Machine{Disks: map[string]simkubelet.Disks{w.Driver: w.Cloud}, StatusPeriod: spec.StatusPeriod}
 	if !spec.NoDriver {
 		driver := storagev1.CSINodeDriver{Name: w.Driver, NodeID: name, TopologyKeys: w.Cloud.Config.TopologyKeys()}
 		if spec.MaxVolumes > 0 {
@@ -110,7 +118,8 @@ func (w *World) Node(name string) *Node {
 	return nil
 }
 
-// PowerOn boots the machine or ends its partition, and registers the Node again if it was deleted.
+// PowerOn boots the machine with a new boot ID, or ends a Partition, Pause, LoseAPI or CrashKubelet.
+// It registers the Node again if it was deleted.
 func (n *Node) PowerOn() {
 	n.w.t.Helper()
 	n.w.Must(n.kubelet.PowerOn(n.w.ctx))
@@ -119,8 +128,38 @@ func (n *Node) PowerOn() {
 // PowerOff stops the machine and tells nobody. Kubernetes notices after 40 to 50 s: see WaitNotReady and Kill.
 func (n *Node) PowerOff() { n.kubelet.PowerOff() }
 
-// Partition cuts the kubelet off while its pods go on writing, so that a detach is harm in the ledger.
+// Partition cuts the machine off while its pods go on writing, so that a detach is harm in the ledger.
+// Connections to the kubelet's port time out, as they do after PowerOff.
 func (n *Node) Partition() { n.kubelet.Partition() }
+
+// Pause freezes the machine for d, as a live migration does, and returns when it runs again.
+func (n *Node) Pause(d time.Duration) {
+	n.w.t.Helper()
+	n.Partition()
+	n.w.Sleep(d)
+	n.PowerOn()
+}
+
+// LoseAPI cuts the kubelet off from the API server alone. Its port answers, and its pods go on writing.
+func (n *Node) LoseAPI() { n.kubelet.LoseAPI() }
+
+// CrashKubelet ends the kubelet on a machine that lives. Its port refuses connections, and its pods go on writing.
+func (n *Node) CrashKubelet() { n.kubelet.Crash() }
+
+// HidePort makes connections to the kubelet's port time out whatever the machine does, as a network policy would.
+func (n *Node) HidePort(hidden bool) { n.kubelet.HidePort(hidden) }
+
+// SetClockSkew adds skew to the times that the kubelet writes from now on. A slow clock has a negative skew.
+func (n *Node) SetClockSkew(skew time.Duration) { n.kubelet.SetClockSkew(skew) }
+
+// SetReady chooses the Ready condition that a live kubelet reports. It renews its Lease and runs its pods either way.
+func (n *Node) SetReady(ready bool) { n.kubelet.SetReady(ready) }
+
+// SetNodePlugin stops or starts the driver's node plugin. Without it nothing is mounted or unmounted.
+func (n *Node) SetNodePlugin(running bool) { n.kubelet.SetNodePlugin(running) }
+
+// StaleStarts names the pods that were started here on a mount whose disk had been detached since.
+func (n *Node) StaleStarts() []string { return n.kubelet.StaleStarts() }
 
 // SetSlowToStop makes force-deleted pods write on for a moment, so that a detach right after is harm in the ledger.
 func (n *Node) SetSlowToStop(slow bool) { n.kubelet.SlowToStop.Store(slow) }

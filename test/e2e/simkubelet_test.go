@@ -1,0 +1,60 @@
+package e2e
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
+)
+
+// A real kubelet does the same in test/nodes.
+func TestSimulatedKubeletKeepsAStaleMountUntilItReboots(t *testing.T) {
+	t.Parallel()
+	w := bed.World(t, testbed.Options{Mode: testbed.Stock})
+	node := w.AddNode(testbed.NodeSpec{Name: "a1", Zone: "zone-a", StatusPeriod: time.Second})
+	class := w.Class("disk", testbed.Immediate)
+	w.Create(class, w.Claim("data", class), w.Pod("first", "data"))
+	first := w.WaitRunning("first")
+	bootID := node.Get().Status.NodeInfo.BootID
+
+	node.SetNodePlugin(false)
+	node.Fence(corev1.TaintEffectNoSchedule)
+	w.Delete(first)
+	node.WaitDetached()
+	node.Unfence()
+	node.Partition()
+	node.PowerOn()
+	if status := node.Get().Status; len(status.VolumesInUse) != 1 || status.NodeInfo.BootID != bootID {
+		t.Fatalf("with no reboot, volumesInUse is %v and the boot ID went from %q to %q", status.VolumesInUse, bootID, status.NodeInfo.BootID)
+	}
+
+	second := w.Pod("second", "data")
+	w.Create(second)
+	w.Eventually("the disk is attached again", func() error {
+		if len(node.Get().Status.VolumesAttached) == 0 {
+			return errors.New("it is not")
+		}
+		return nil
+	})
+	node.SetNodePlugin(true)
+	w.WaitRunning("second")
+	if got := node.StaleStarts(); !slices.Equal(got, []string{"second"}) {
+		t.Errorf("the pods that started on a stale mount are %q", got)
+	}
+
+	node.PowerOff()
+	node.PowerOn()
+	if node.Get().Status.NodeInfo.BootID == bootID {
+		t.Error("a reboot kept the boot ID")
+	}
+	w.Eventually("the pod writes to its disk", func() error {
+		if len(w.DiskOf("data").Writers) == 0 {
+			return errors.New("nothing does")
+		}
+		return nil
+	})
+}
