@@ -50,7 +50,7 @@ func (w *World) AddNodes(names ...string) []*Node {
 	w.t.Helper()
 	nodes := make([]*Node, len(names))
 	for i, name := range names {
-		nodes[i] = w.AddNode(NodeSpec{Name: name, Zone: "zone-" + name[:1]})
+		nodes[i] = w.AddNode(NodeSpec{Name: name, Zone: w.Zone(name[:1])})
 	}
 	return nodes
 }
@@ -82,7 +82,7 @@ func (w *World) Machine(spec NodeSpec) simkubelet.Machine {
 	}
 	machine := simkubelet.Machine{Disks: map[string]simkubelet.Disks{w.Driver: w.Cloud}, StatusPeriod: spec.StatusPeriod}
 	if !spec.NoDriver {
-		driver := storagev1.CSINodeDriver{Name: w.Driver, NodeID: name, TopologyKeys: w.Cloud.Config.TopologyKeys()}
+		driver := storagev1.CSINodeDriver{Name: w.Driver, NodeID: w.nodeID(name, spec.Zone), TopologyKeys: w.Cloud.Config.TopologyKeys()}
 		if spec.MaxVolumes > 0 {
 			driver.Allocatable = &storagev1.VolumeNodeResources{Count: &spec.MaxVolumes}
 		}
