@@ -10,16 +10,14 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
-// Forecast returns a plan for each named node, in order, supposing that all are lost and fenced at once, and adds
-// where each pod would go. The nodes need not be fenced, unhealthy or even exist. No drivers means every CSI driver.
+// Forecast returns csi-zonekeeper's plan for each named node, in order, supposing that all are lost and fenced at once,
+// and adds where each pod would go. The nodes need not be fenced, unhealthy or even exist. No drivers means every CSI
+// driver. Loss.Outcome also follows the pods that are left to Kubernetes.
 func Forecast(snapshot *topology.Snapshot, drivers []string, nodes ...string) []Plan {
-	world := snapshot.WhatIf()
 	plans := make([]Plan, len(nodes))
 	var ours, others []*PodPlan
 	for i, name := range nodes {
-		node := snapshot.Node(name)
-		plans[i] = Decide(snapshot, drivers, cmp.Or(node, &topology.Node{Name: name}), snapshot.PodsOn(name))
-		plans[i].State = StateOf(node)
+		plans[i] = decideLost(snapshot, drivers, name)
 		for j := range plans[i].Pods {
 			if pod := &plans[i].Pods[j]; pod.Verdict != Stays {
 				ours = append(ours, pod)
@@ -27,20 +25,31 @@ func Forecast(snapshot *topology.Snapshot, drivers []string, nodes ...string) []
 		}
 		others = append(others, evictedBeside(snapshot, plans[i])...)
 	}
-	// Kubernetes evicts the other pods too. They matter where ours must be near them.
-	leaving := slices.Concat(ours, others)
+	reschedule(snapshot, ours, others, nodes)
+	return plans
+}
+
+func decideLost(snapshot *topology.Snapshot, drivers []string, name string) Plan {
+	node := snapshot.Node(name)
+	plan := Decide(snapshot, drivers, cmp.Or(node, &topology.Node{Name: name}), snapshot.PodsOn(name))
+	plan.State = StateOf(node)
+	return plan
+}
+
+// reschedule finds nodes for some pods. The others leave the lost nodes too, and matter where a pod must be near them.
+func reschedule(snapshot *topology.Snapshot, pods, others []*PodPlan, lost []string) {
+	world, leaving := snapshot.WhatIf(), slices.Concat(pods, others)
 	for _, pod := range leaving {
 		world.Move(pod.Pod, nil)
 	}
-	survivors := without(snapshot.Nodes(), nodes)
+	survivors := without(snapshot.Nodes(), lost)
 	place(world, leaving, survivors)
-	for _, pod := range ours {
+	for _, pod := range pods {
 		if pod.To == nil {
 			pod.Verdict = Nowhere
 			pod.Reasons = append([]Reason{whyNowhere(world.Fit(pod.Pod), survivors)}, pod.Reasons...)
 		}
 	}
-	return plans
 }
 
 // Stranded reports whether no node but the lost one can run a pod, and why.
@@ -60,7 +69,7 @@ func without(nodes []*topology.Node, names []string) []*topology.Node {
 func evictedBeside(snapshot *topology.Snapshot, plan Plan) []*PodPlan {
 	var evicted []*PodPlan
 	for _, pod := range snapshot.PodsOn(plan.Node.Name) {
-		replaced := pod.Owner != "" && pod.Owner != "DaemonSet" && pod.Owner != "Node" && !pod.Finished && !pod.Terminating
+		replaced := Replaced(pod) && !pod.Finished && !pod.Terminating
 		if replaced && !tolerates(pod, plan.Node) && !slices.ContainsFunc(plan.Pods, func(p PodPlan) bool { return p.Pod == pod }) {
 			evicted = append(evicted, &PodPlan{Pod: pod})
 		}

@@ -77,7 +77,10 @@ func hazards() []hazard {
 		}, ImmediateClass, Risk, "WaitForFirstConsumer"},
 		{"audit", func(w *world) { w.sidecar.Spec.Containers[0].Args = []string{"--listen-address=/s"} }, ClassInAudit, Note, "zonekeeper/placement=pin"},
 		{"no sidecar", func(w *world) { w.remove(w.sidecar) }, NoZonekeeper, Note, driver},
-		{"sidecar of another driver", func(w *world) { w.addLease("kube-system", "csi-zonekeeper-other-example-com", "controller_1") }, NoZonekeeper, Note, driver},
+		{"sidecar of another driver", func(w *world) {
+			add(w, &storagev1.CSIDriver{ObjectMeta: meta("", "other.example.com")})
+			w.addLease("kube-system", "csi-zonekeeper-other-example-com", "controller_1")
+		}, NoZonekeeper, Note, driver},
 		{"taint left on", func(w *world) { w.taint("b1", evacuation.Taint(v1.TaintEffectNoExecute)) }, FenceLeftOn, Down, "kubectl zonekeeper unfence b1"},
 		{"unused attachment on a dead node", func(w *world) { _, v := w.addDisk("old", "b"); w.attach(v, "b1"); w.kill("b1") }, AttachmentOnDeadNode, Down, "No pod there uses it"},
 		{"unused disk fails to detach from a deleted node", func(w *world) {

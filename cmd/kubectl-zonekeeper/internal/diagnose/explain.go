@@ -9,9 +9,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
-	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
 
 const kindClaim = "pvc"
@@ -23,17 +23,17 @@ type Target struct{ kind, name string }
 func ParseTarget(args ...string) (Target, error) {
 	kind, name, found := strings.Cut(strings.Join(args, "/"), "/")
 	if !found {
-		kind, name = kindPod, kind
+		kind, name = cluster.KindPod, kind
 	}
 	switch strings.TrimSuffix(strings.ToLower(kind), ".apps") {
 	case "po", "pod", "pods":
-		kind = kindPod
+		kind = cluster.KindPod
 	case "pvc", "pvcs", "persistentvolumeclaim", "persistentvolumeclaims":
 		kind = kindClaim
 	case "sts", "statefulset", "statefulsets":
-		kind = kindStatefulSet
+		kind = cluster.KindStatefulSet
 	case "deploy", "deployment", "deployments":
-		kind = kindDeployment
+		kind = cluster.KindDeployment
 	default:
 		return Target{}, fmt.Errorf("cannot explain a %q: give POD, pvc/NAME, sts/NAME or deploy/NAME, or use plan for a node", kind)
 	}
@@ -61,7 +61,7 @@ type Explanation struct {
 
 // Explain diagnoses a target. With no namespace, it takes the only one that has the target.
 func (c *Cluster) Explain(target Target, namespace string) (Explanation, error) {
-	about, err := c.find(target, namespace)
+	about, err := find(c, target, namespace)
 	if err != nil {
 		return Explanation{}, err
 	}
@@ -69,38 +69,37 @@ func (c *Cluster) Explain(target Target, namespace string) (Explanation, error) 
 	key := types.NamespacedName{Namespace: about.namespace, Name: about.name}
 	var pods []*topology.Pod
 	switch about.kind {
-	case kindPod:
-		pods = []*topology.Pod{c.snapshot.Pod(key)}
+	case cluster.KindPod:
+		pods = []*topology.Pod{c.Pod(key)}
 	case kindClaim:
-		pods = c.explainClaim(&e, c.snapshot.Claim(key))
+		pods = explainClaim(c, &e, c.Claim(key))
 	default:
-		w := c.workloads[about]
-		pods, e.Findings = current(w.pods), c.missingPods(w)
-		if w.template != nil {
-			e.Status = append(e.Status, fmt.Sprintf("%s asks for %s.", w, count(w.replicas(), "pod")))
+		w := c.Workload(about.kind, about.namespace, about.name)
+		pods, e.Findings = current(w.Pods), missingPods(c, w)
+		if w.Template != nil {
+			e.Status = append(e.Status, fmt.Sprintf("%s asks for %s.", w, count(w.Replicas(), "pod")))
 		}
 	}
 	for _, pod := range pods {
-		c.needStorageOf(pod)
-		blockers := c.blockers(pod)
-		e.Status, e.Findings = append(e.Status, c.status(pod)), append(e.Findings, blockers...)
-		if said := condition(c.pods[pod.Key()], v1.PodScheduled).Message; len(blockers) == 0 && pod.Node == "" && said != "" {
+		found := allOf(lacksStorageOf, blockers)(c, pod)
+		e.Status, e.Findings = append(e.Status, podStatus(c, pod)), append(e.Findings, found...)
+		if said := condition(c.PodObject(pod), v1.PodScheduled).Message; !slices.ContainsFunc(found, func(f Finding) bool { return !isGap(f) }) && pod.Node == "" && said != "" {
 			e.Status = append(e.Status, "The scheduler last said "+excerpt(said)+".")
 		}
 	}
-	if about.kind != kindPod {
+	if about.kind != cluster.KindPod {
 		e.Findings = slices.DeleteFunc(e.Findings, func(f Finding) bool { return f.Severity == Note && f.Outlook == Stuck })
 	}
+	e.Findings, e.NotChecked = separate(c, e.Findings)
 	e.Findings = merge(e.Findings)
-	e.Risks = c.risksOf(pods, e.Findings)
-	e.NotChecked = c.gaps()
+	e.Risks = withoutRepeats(merge(risksOf(c, pods)), e.Findings)
 	e.judge()
 	return e, nil
 }
 
 // current leaves out the finished pods that a controller keeps as a record.
 func current(pods []*topology.Pod) []*topology.Pod {
-	return slices.DeleteFunc(sortedPods(pods), func(p *topology.Pod) bool { return p.Finished && !p.Terminating })
+	return slices.DeleteFunc(cluster.SortedPods(pods), func(p *topology.Pod) bool { return p.Finished && !p.Terminating })
 }
 
 func (e *Explanation) judge() {
@@ -117,12 +116,10 @@ func (e *Explanation) judge() {
 	}
 }
 
-func (c *Cluster) find(target Target, namespace string) (ref, error) {
+func find(c *Cluster, target Target, namespace string) (ref, error) {
 	var elsewhere []string
-	kind := map[string]inventory.Kind{
-		kindPod: inventory.Pod, kindClaim: inventory.Claim, kindStatefulSet: inventory.StatefulSet, kindDeployment: inventory.Deployment,
-	}[target.kind]
-	for _, r := range c.all(target.kind) {
+	kind := kindsOfTarget()[target.kind]
+	for _, r := range allOfKind(c, target.kind) {
 		if r.name == target.name {
 			if r.namespace == namespace {
 				return r, nil
@@ -132,7 +129,7 @@ func (c *Cluster) find(target Target, namespace string) (ref, error) {
 	}
 	slices.Sort(elsewhere)
 	what := target.kind + "/" + target.name
-	switch why, missing := c.inventory.Missing[kind]; {
+	switch why, missing := c.Inventory.Missing[kind]; {
 	case len(elsewhere) == 1 && namespace == "":
 		return ref{target.kind, elsewhere[0], target.name}, nil
 	case len(elsewhere) > 0 && namespace == "":
@@ -142,10 +139,10 @@ func (c *Cluster) find(target Target, namespace string) (ref, error) {
 	case missing:
 		return ref{}, fmt.Errorf("cannot find %s, as no %s are known: %s", what, plural(kind), why)
 	}
-	for _, other := range []string{kindStatefulSet, kindDeployment, kindClaim} {
-		for _, r := range c.all(other) {
+	for _, other := range []string{cluster.KindStatefulSet, cluster.KindDeployment, kindClaim} {
+		for _, r := range allOfKind(c, other) {
 			// A StatefulSet may not have made the pod yet.
-			ordinal := other == kindStatefulSet && strings.TrimRight(target.name, "0123456789") == r.name+"-"
+			ordinal := other == cluster.KindStatefulSet && strings.TrimRight(target.name, "0123456789") == r.name+"-"
 			if (r.name == target.name || ordinal) && cmp.Or(namespace, r.namespace) == r.namespace {
 				return ref{}, fmt.Errorf("%s not found: did you mean %s?", what, r)
 			}
@@ -161,56 +158,56 @@ func prefixed(prefix, text string) string {
 	return prefix + text
 }
 
-func (c *Cluster) all(kind string) []ref {
+func allOfKind(c *Cluster, kind string) []ref {
 	var refs []ref
-	switch kind {
-	case kindPod:
-		for key := range c.pods {
-			refs = append(refs, ref{kind, key.Namespace, key.Name})
-		}
-	case kindClaim:
-		for claim := range c.snapshot.Claims() {
-			refs = append(refs, claimRef(claim))
-		}
-	default:
-		for r := range c.workloads {
-			if r.kind == kind {
-				refs = append(refs, r)
-			}
+	for _, object := range c.Inventory.OfKind(kindsOfTarget()[kind], "") {
+		refs = append(refs, ref{kind, object.GetNamespace(), object.GetName()})
+	}
+	for _, w := range c.Workloads() {
+		if w.Kind == kind && !w.Bare() && w.Template == nil { // Only its pods are known.
+			refs = append(refs, workloadRef(w))
 		}
 	}
 	return refs
 }
 
+func kindsOfTarget() map[string]inventory.Kind {
+	return map[string]inventory.Kind{
+		cluster.KindPod: inventory.Pod, kindClaim: inventory.Claim, cluster.KindStatefulSet: inventory.StatefulSet, cluster.KindDeployment: inventory.Deployment,
+	}
+}
+
 // explainClaim adds what concerns the claim alone, and returns its pods.
-func (c *Cluster) explainClaim(e *Explanation, claim *topology.Claim) []*topology.Pod {
-	pods := current(c.snapshot.PodsUsing(claim))
-	volume := c.snapshot.Volume(claim.Volume)
-	status := "Claim " + claim.Name + " is " + cmp.Or(string(c.claims[claim.Key()].Status.Phase), "not bound")
+func explainClaim(c *Cluster, e *Explanation, claim *topology.Claim) []*topology.Pod {
+	pods := current(c.PodsUsing(claim))
+	volume := c.Volume(claim.Volume)
+	status := "Claim " + claim.Name + " is " + cmp.Or(string(c.ClaimObject(claim.Key()).Status.Phase), "not bound")
 	if volume != nil {
-		status += ": PV " + volume.Name + prefixed(", ", c.place(volume))
+		status += ": PV " + volume.Name + prefixed(", ", placeOf(c, volume))
 	}
 	e.Status = append(e.Status, status+".")
-	if len(pods) > 0 || !c.needIn(inventory.Pod, claim.Namespace) && volume != nil {
+	if len(pods) > 0 {
 		return pods
 	}
+	if e.Findings = lacksIn(c, inventory.Pod, claim.Namespace); len(e.Findings) > 0 && volume != nil {
+		return nil
+	}
 	e.Status = append(e.Status, "No pod uses it.")
-	e.Findings = c.unbound(claim, nil)
+	unbound := whyUnbound(c, claim, nil)
+	e.Findings = append(e.Findings, unbound...)
 	switch {
-	case claim.Volume == "" && len(e.Findings) == 0 && c.inventory.Has(inventory.Class):
-		e.Findings = []Finding{c.awaitsConsumer(claim)}
-	case volume != nil && c.need(inventory.Node):
-		for _, attachment := range sortedAttachments(c.snapshot.AttachmentsOf(volume.Disk)) {
-			e.Findings = append(e.Findings, c.unwanted(attachment, disk{volume.Disk, volume})...)
+	case claim.Volume == "" && len(unbound) == 0:
+		e.Findings = append(e.Findings, awaitsConsumer(claim))
+	case volume != nil:
+		for _, attachment := range cluster.SortedAttachments(c.AttachmentsOf(volume.Disk)) {
+			e.Findings = append(e.Findings, unusedAttachment(c, attachment)...)
 		}
-		if f, found := c.unreachable(volume); found {
-			e.Findings = append(e.Findings, f)
-		}
+		e.Findings = append(e.Findings, firstOf(needing[*topology.Volume](inventory.Node), unreachableVolume)(c, volume)...)
 	}
 	return nil
 }
 
-func (c *Cluster) awaitsConsumer(claim *topology.Claim) Finding {
+func awaitsConsumer(claim *topology.Claim) Finding {
 	f := claimRef(claim).finding(ClaimPending, Note,
 		fmt.Sprintf("Class %s binds WaitForFirstConsumer, so claim %s gets its disk when a pod uses it. That is normal.",
 			claim.Class, claim.Name))
@@ -218,39 +215,34 @@ func (c *Cluster) awaitsConsumer(claim *topology.Claim) Finding {
 	return f
 }
 
-func (c *Cluster) status(pod *topology.Pod) string {
-	phase := cmp.Or(string(c.pods[pod.Key()].Status.Phase), "Pending")
+func podStatus(c *Cluster, pod *topology.Pod) string {
+	phase := cmp.Or(string(c.PodObject(pod).Status.Phase), "Pending")
 	if pod.Terminating {
 		phase = "Terminating"
 	}
 	if pod.Node == "" {
 		return fmt.Sprintf("Pod %s is %s, with no node.", pod.Name, phase)
 	}
-	if node := c.snapshot.Node(pod.Node); node != nil && !node.Ready && !pod.Terminating {
+	if node := c.Node(pod.Node); node != nil && !node.Ready && !pod.Terminating {
 		phase = "shown as " + phase
 	}
-	return fmt.Sprintf("Pod %s is %s on %s.", pod.Name, phase, c.located(pod.Node))
+	return fmt.Sprintf("Pod %s is %s on %s.", pod.Name, phase, located(c, pod.Node))
 }
 
-func (c *Cluster) risksOf(pods []*topology.Pod, findings []Finding) []Finding {
+func risksOf(c *Cluster, pods []*topology.Pod) []Finding {
 	var risks []Finding
-	seen := map[*workload]bool{}
+	seen := map[*cluster.Workload]bool{}
 	for _, pod := range pods {
-		if w := c.workloadOf(pod); !seen[w] {
+		if w := c.WorkloadOf(pod); !seen[w] {
 			seen[w] = true
-			risks = append(risks, c.workloadRisks(w)...)
+			risks = append(risks, workloadRisks(c, w)...)
 		}
-		node := c.snapshot.Node(pod.Node)
-		if node == nil || !node.Ready || !ready(c.pods[pod.Key()]) {
-			continue
-		}
-		risks = append(risks, c.spareRisks(node, []*topology.Pod{pod})...)
-		if evacuation.Tainted(node) {
-			risks = append(risks, c.fenceLeftOn(node))
-		}
-		for _, volume := range c.volumesOf(pod) {
-			risks = append(risks, c.volumeRisks(volume)...)
+		if node := c.Node(pod.Node); node != nil && node.Ready && ready(c.PodObject(pod)) {
+			risks = slices.Concat(risks, runningPodRisks(c, pod), nodeRisks(c, node))
+			for _, volume := range c.VolumesOfPod(pod) {
+				risks = append(risks, volumeRisks(c, volume)...)
+			}
 		}
 	}
-	return withoutEchoes(merge(risks), findings)
+	return slices.DeleteFunc(risks, isGap)
 }

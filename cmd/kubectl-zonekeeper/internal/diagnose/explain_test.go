@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 )
 
@@ -112,7 +113,7 @@ func TestExplainHelpsToFindItsTarget(t *testing.T) {
 		{"db-1", "shop", "did you mean sts/db?"},
 		{"web", "shop", "pod/web not found in namespace shop"},
 	} {
-		if _, err := newWorld().cluster().Explain(Target{kindPod, tc.name}, tc.namespace); err == nil || !strings.Contains(err.Error(), tc.want) {
+		if _, err := newWorld().cluster().Explain(Target{cluster.KindPod, tc.name}, tc.namespace); err == nil || !strings.Contains(err.Error(), tc.want) {
 			t.Errorf("%s: error %v, want %q", tc.name, err, tc.want)
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 // ID names a kind of finding. Scripts match on it, so it never changes, and docs/plugin.md has an entry for each.
@@ -121,6 +123,9 @@ type Finding struct {
 	Pods []string `json:"pods,omitempty"`
 	// Fixes are alternatives, the best first.
 	Fixes []Fix `json:"fixes,omitempty"`
+
+	// missing is set, and nothing else, where a rule could not tell.
+	missing missing
 }
 
 // Fix is steps to take in order.
@@ -142,18 +147,18 @@ func stuck(id ID, about ref, summary string) Finding {
 const patience = 2 * time.Minute
 
 // underWay is a finding for work that normally ends by itself. Once it is late, nobody can say that it will.
-func (c *Cluster) underWay(id ID, about ref, since time.Time, summary string) Finding {
+func underWay(c *Cluster, id ID, about ref, since time.Time, summary string) Finding {
 	f := about.finding(id, Note, summary)
 	f.Outlook = Waiting
-	if c.late(since) {
+	if late(c, since) {
 		f.Severity, f.Outlook = Down, Unknown
-		f.Summary += " That is late: it began " + c.age(since) + " ago."
+		f.Summary += " That is late: it began " + age(c, since) + " ago."
 	}
 	return f
 }
 
-func (c *Cluster) late(since time.Time) bool {
-	return !since.IsZero() && c.inventory.Now.Sub(since) > patience
+func late(c *Cluster, since time.Time) bool {
+	return !since.IsZero() && c.Since(since) > patience
 }
 
 func (f Finding) with(details ...string) Finding {
@@ -215,4 +220,28 @@ func distinct(values []string) []string {
 		seen[v] = true
 		return repeated
 	})
+}
+
+// affecting adds pods to findings.
+func affecting(findings []Finding, pods ...*topology.Pod) []Finding {
+	for i := range findings {
+		findings[i].Pods = slices.Concat(findings[i].Pods, each(pods, podKey))
+	}
+	return findings
+}
+
+// asRisks lowers findings that no pod is waiting on.
+func asRisks(findings []Finding) []Finding {
+	for i := range findings {
+		if findings[i].Severity == Down {
+			findings[i].Severity, findings[i].Outlook = Risk, ""
+		}
+	}
+	return findings
+}
+
+// asOutage raises a finding that a pod is waiting on.
+func (f Finding) asOutage() Finding {
+	f.Severity, f.Outlook = Down, Stuck
+	return f
 }

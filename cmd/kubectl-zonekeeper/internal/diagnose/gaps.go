@@ -1,10 +1,14 @@
 package diagnose
 
 import (
-	"maps"
 	"slices"
 
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 // Gap is something that was not checked.
@@ -15,44 +19,97 @@ type Gap struct {
 	Needed bool `json:"needed"`
 }
 
-// need reports whether a kind is known, and otherwise notes that the answer depends on it.
-func (c *Cluster) need(kind inventory.Kind) bool {
-	if c.inventory.Has(kind) {
-		return true
-	}
-	c.needed[kind] = true
-	c.misses++
-	return false
+// Blind reports whether some gap matters to the answer.
+func Blind(gaps []Gap) bool { return slices.ContainsFunc(gaps, func(g Gap) bool { return g.Needed }) }
+
+// missing is what a rule needed and the input lacks. It travels as a Finding, until separate turns it into a Gap.
+type missing struct {
+	kind inventory.Kind
+	// namespace is one that a dump leaves out, and object something that other objects show to exist.
+	namespace, object string
 }
 
-// needIn is need for the objects of one namespace, which a dump or the user's rights may leave out.
-func (c *Cluster) needIn(kind inventory.Kind, namespace string) bool {
-	if c.sees(kind, namespace) {
-		return true
+// lacks returns nothing if a kind is known.
+func lacks(c *Cluster, kind inventory.Kind) []Finding {
+	if c.Has(kind) {
+		return nil
 	}
-	c.needed[kind] = true
-	c.misses++
-	if !c.inventory.Live && !c.seen[namespace] {
-		c.neededNamespaces[namespace] = true
-	}
-	return false
+	return []Finding{{missing: missing{kind: kind}}}
 }
 
-// noteCutOut notes that the answer depends on something that exists, as other objects show, and is not in the dump.
-func (c *Cluster) noteCutOut(what string) {
-	c.cutOut[what] = true
-	c.misses++
-}
-
-func (c *Cluster) sees(kind inventory.Kind, namespace string) bool {
-	if only, confined := c.inventory.Confined[kind]; confined {
-		return only == namespace
+// lacksIn is lacks for the objects of one namespace, which a dump or the user's rights may leave out.
+func lacksIn(c *Cluster, kind inventory.Kind, namespace string) []Finding {
+	switch {
+	case c.HasIn(kind, namespace):
+		return nil
+	case c.LeavesOut(namespace):
+		return []Finding{{missing: missing{kind: kind, namespace: namespace}}}
 	}
-	return c.inventory.Has(kind) && (c.inventory.Live || c.seen[namespace])
+	return []Finding{{missing: missing{kind: kind}}}
 }
 
-// gaps must be called last, once the diagnosis has said what it needs.
-func (c *Cluster) gaps() []Gap {
+func leftOutOfDump(object string) []Finding { return []Finding{{missing: missing{object: object}}} }
+
+// lacksUsersOf returns nothing if the pods that could use a disk are all known.
+func lacksUsersOf(c *Cluster, d cluster.Disk) []Finding {
+	switch {
+	case d.Volume == nil:
+		return append(lacks(c, inventory.Volume), lacks(c, inventory.Pod)...)
+	case !c.Bound(d.Volume):
+		return nil
+	}
+	return append(lacksIn(c, inventory.Pod, d.Volume.Claim.Namespace), lacksIn(c, inventory.Claim, d.Volume.Claim.Namespace)...)
+}
+
+// lacksStorageOf returns nothing if a pod's PVCs and PVs are known.
+func lacksStorageOf(c *Cluster, pod *topology.Pod) []Finding {
+	if len(pod.Claims) == 0 || pod.Finished {
+		return nil
+	}
+	gaps := lacksIn(c, inventory.Claim, pod.Namespace)
+	for _, claim := range c.ClaimsOf(pod) {
+		gaps = append(gaps, lacksVolumeOf(c, claim)...)
+	}
+	return gaps
+}
+
+func lacksVolumeOf(c *Cluster, claim *topology.Claim) []Finding {
+	switch {
+	case claim.Volume == "" || c.Volume(claim.Volume) != nil:
+		return nil
+	case c.Has(inventory.Volume) && !c.Inventory.Live && c.ClaimObject(claim.Key()).Status.Phase == v1.ClaimBound:
+		return leftOutOfDump("PV " + claim.Volume) // Had it been deleted, the PVC would be Lost.
+	}
+	return lacks(c, inventory.Volume)
+}
+
+func isGap(f Finding) bool { return f.missing != missing{} }
+
+// separate splits what the rules returned into the findings and what could not be checked.
+func separate(c *Cluster, results []Finding) ([]Finding, []Gap) {
+	kinds, namespaces, objects := sets.New[inventory.Kind](), sets.New[string](), sets.New[string]()
+	for _, f := range results {
+		kinds.Insert(f.missing.kind)
+		namespaces.Insert(f.missing.namespace)
+		objects.Insert(f.missing.object)
+	}
+	gaps := missingKinds(c, kinds)
+	needed := namespaces.Delete("").Len() > 0
+	for volume := range c.Volumes() {
+		if c.Bound(volume) && c.LeavesOut(volume.Claim.Namespace) {
+			namespaces.Insert(volume.Claim.Namespace)
+		}
+	}
+	if namespaces.Len() > 0 {
+		gaps = append(gaps, Gap{What: "pods and claims in namespace " + list(sets.List(namespaces)), Why: "none in the dump", Needed: needed})
+	}
+	if objects.Delete("").Len() > 0 {
+		gaps = append(gaps, Gap{What: list(sets.List(objects)), Why: "left out of the dump", Needed: true})
+	}
+	return slices.DeleteFunc(results, isGap), gaps
+}
+
+func missingKinds(c *Cluster, needed sets.Set[inventory.Kind]) []Gap {
 	gaps := []Gap{}
 	for _, k := range []struct {
 		kind inventory.Kind
@@ -70,22 +127,13 @@ func (c *Cluster) gaps() []Gap {
 		{inventory.Deployment, "their templates and strategies"},
 		{inventory.Lease, "node heartbeats"},
 	} {
-		why, found := c.inventory.Missing[k.kind]
-		if only, confined := c.inventory.Confined[k.kind]; confined {
+		why, found := c.Inventory.Missing[k.kind]
+		if only, confined := c.Inventory.Confined[k.kind]; confined {
 			why, found = "you may list them only in namespace "+only, true
 		}
 		if found {
-			gaps = append(gaps, Gap{What: plural(k.kind) + " (" + k.loss + ")", Why: why, Needed: c.needed[k.kind]})
+			gaps = append(gaps, Gap{What: plural(k.kind) + " (" + k.loss + ")", Why: why, Needed: needed.Has(k.kind)})
 		}
-	}
-	if unseen := c.unseenNamespaces(); len(unseen) > 0 {
-		gaps = append(gaps, Gap{
-			What: "pods and claims in namespace " + list(unseen), Why: "none in the dump",
-			Needed: slices.ContainsFunc(unseen, func(namespace string) bool { return c.neededNamespaces[namespace] }),
-		})
-	}
-	if len(c.cutOut) > 0 {
-		gaps = append(gaps, Gap{What: list(sortedKeys(c.cutOut)), Why: "left out of the dump", Needed: true})
 	}
 	return gaps
 }
@@ -96,16 +144,3 @@ func plural(kind inventory.Kind) string {
 	}
 	return string(kind) + "s"
 }
-
-func (c *Cluster) unseenNamespaces() []string {
-	unseen := maps.Clone(c.neededNamespaces)
-	for volume := range c.snapshot.Volumes() {
-		if namespace := volume.Claim.Namespace; !c.inventory.Live && c.bound(volume) && !c.seen[namespace] {
-			unseen[namespace] = true
-		}
-	}
-	return sortedKeys(unseen)
-}
-
-// Blind reports whether some gap matters to the answer.
-func Blind(gaps []Gap) bool { return slices.ContainsFunc(gaps, func(g Gap) bool { return g.Needed }) }

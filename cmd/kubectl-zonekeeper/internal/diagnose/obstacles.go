@@ -11,11 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 // refusalLines has a line for each group of nodes that refuse a pod alike, those nearest to taking it first.
-func (c *Cluster) refusalLines(pod *topology.Pod, refusals []refusal) []string {
+func refusalLines(c *Cluster, pod *topology.Pod, refusals []refusal) []string {
 	const mostGroups = 10
 	var groups [][]refusal
 	positions := map[string]int{}
@@ -36,7 +37,7 @@ func (c *Cluster) refusalLines(pod *topology.Pod, refusals []refusal) []string {
 		for j, r := range group {
 			nodes[j] = r.node
 		}
-		reasons := each(group[0].obstacles, func(o topology.Obstacle) string { return c.obstacleText(pod, nodes, o) })
+		reasons := each(group[0].obstacles, func(o topology.Obstacle) string { return obstacleText(c, pod, nodes, o) })
 		lines = append(lines, list(each(nodes, nodeName))+": "+strings.Join(reasons, "; "))
 	}
 	return lines
@@ -66,12 +67,12 @@ func isFence(o topology.Obstacle) bool {
 }
 
 // obstacleText words an obstacle that some nodes share.
-func (c *Cluster) obstacleText(pod *topology.Pod, nodes []*topology.Node, o topology.Obstacle) string {
-	spec := &c.pods[pod.Key()].Spec
+func obstacleText(c *Cluster, pod *topology.Pod, nodes []*topology.Node, o topology.Obstacle) string {
+	spec := &c.PodObject(pod).Spec
 	switch o.Cause {
 	case topology.NodeNotReady:
 		if len(nodes) == 1 {
-			return c.outage(nodes[0])
+			return outageText(c, nodes[0])
 		}
 		return "not Ready"
 	case topology.Untolerated:
@@ -85,7 +86,7 @@ func (c *Cluster) obstacleText(pod *topology.Pod, nodes []*topology.Node, o topo
 	case topology.DriverMissing:
 		return "driver " + o.Subject + " is not registered"
 	case topology.Insufficient:
-		return c.shortage(pod, nodes, v1.ResourceName(o.Subject))
+		return shortage(c, pod, nodes, v1.ResourceName(o.Subject))
 	case topology.HostPortTaken:
 		return "its host port is taken by pod " + o.Subject
 	case topology.AttachLimit:
@@ -144,12 +145,12 @@ func unmetLabels(selector map[string]string, nodes []*topology.Node) []string {
 	return unmet
 }
 
-func (c *Cluster) shortage(pod *topology.Pod, nodes []*topology.Node, name v1.ResourceName) string {
+func shortage(c *Cluster, pod *topology.Pod, nodes []*topology.Node, name v1.ResourceName) string {
 	if name == v1.ResourcePods {
 		return "at its limit of pods"
 	}
 	request := func(p *topology.Pod) resource.Quantity {
-		return resourcehelper.PodRequests(c.pods[p.Key()], resourcehelper.PodResourcesOptions{})[name]
+		return resourcehelper.PodRequests(c.PodObject(p), resourcehelper.PodResourcesOptions{})[name]
 	}
 	wanted := request(pod)
 	text := fmt.Sprintf("too little %s (the pod requests %s", name, &wanted)
@@ -159,8 +160,8 @@ func (c *Cluster) shortage(pod *topology.Pod, nodes []*topology.Node, name v1.Re
 	}
 	var most resource.Quantity
 	for _, node := range nodes {
-		free := c.nodes[node.Name].Status.Allocatable[name].DeepCopy()
-		for _, other := range c.snapshot.PodsOn(node.Name) {
+		free := c.NodeObject(node.Name).Status.Allocatable[name].DeepCopy()
+		for _, other := range c.PodsOn(node.Name) {
 			if !other.Finished && other != pod {
 				free.Sub(request(other))
 			}
@@ -172,16 +173,16 @@ func (c *Cluster) shortage(pod *topology.Pod, nodes []*topology.Node, name v1.Re
 	return fmt.Sprintf("%s, and at most %s is free)", text, &most)
 }
 
-func (c *Cluster) podNamed(o topology.Obstacle) *topology.Pod {
+func podNamed(c *Cluster, o topology.Obstacle) *topology.Pod {
 	if o.Cause != topology.PodAntiAffinity {
 		return nil
 	}
 	namespace, name, _ := strings.Cut(o.Subject, "/")
-	return c.snapshot.Pod(types.NamespacedName{Namespace: namespace, Name: name})
+	return c.Pod(types.NamespacedName{Namespace: namespace, Name: name})
 }
 
 // remedies returns a few ways to make a node take the pod, the least work first.
-func (c *Cluster) remedies(pod *topology.Pod, refusals []refusal) []Fix {
+func remedies(c *Cluster, pod *topology.Pod, refusals []refusal) []Fix {
 	const most = 3
 	var (
 		fixes []Fix
@@ -193,19 +194,19 @@ func (c *Cluster) remedies(pod *topology.Pod, refusals []refusal) []Fix {
 			continue
 		}
 		tried = append(tried, kind)
-		fixes = append(fixes, c.remedy(pod, r))
+		fixes = append(fixes, remedyFor(c, pod, r))
 	}
 	add := "Add a node that suits the pod"
-	if tie := c.tie(pod); tie != nil && len(localTo(tie)) > 0 {
+	if volume := c.NarrowestVolume(pod); volume != nil && len(cluster.LocalTo(volume)) > 0 {
 		return fixes
-	} else if tie != nil {
-		add += ", " + c.place(tie)
+	} else if volume != nil {
+		add += ", " + placeOf(c, volume)
 	}
 	return append(fixes, Fix{{Text: add + "."}})
 }
 
-// remedy clears every obstacle of one node: first on the node, and then in the pod.
-func (c *Cluster) remedy(pod *topology.Pod, r refusal) Fix {
+// remedyFor clears every obstacle of one node: first on the node, and then in the pod.
+func remedyFor(c *Cluster, pod *topology.Pod, r refusal) Fix {
 	var (
 		fix     Fix
 		taints  []v1.Taint
@@ -219,11 +220,11 @@ func (c *Cluster) remedy(pod *topology.Pod, r refusal) Fix {
 		case topology.NodeCordoned:
 			fix = append(fix, Step{"Uncordon " + name + ", if its maintenance is over.", c.kubectl("uncordon %s", name)})
 		case topology.DriverMissing:
-			fix = append(fix, c.findNodePlugin(o.Subject, name))
+			fix = append(fix, findNodePlugin(c, o.Subject, name))
 		case topology.Untolerated:
 			switch taint := taintOf(r.node, o); {
 			case isFence(o):
-				fix = append(fix, c.unfenceStep(name))
+				fix = append(fix, unfenceStep(c, name))
 			case reportsTrouble(taint):
 				fix = append(fix, Step{"Deal with what taint " + taint.Key + " reports of " + name + ". Do not tolerate it.",
 					c.on("describe", nodeRef(name), "")})
@@ -237,11 +238,11 @@ func (c *Cluster) remedy(pod *topology.Pod, r refusal) Fix {
 	fix = slices.Compact(fix)
 	switch {
 	case len(changes) > 0 && len(taints) > 0:
-		return append(fix, c.rework(pod, capital(list(distinct(changes)))+", and tolerate "+taints[0].ToString()+".")...)
+		return append(fix, editByHand(c, pod, capital(list(distinct(changes)))+", and tolerate "+taints[0].ToString()+".")...)
 	case len(changes) > 0:
-		return append(fix, c.rework(pod, capital(list(distinct(changes)))+".")...)
+		return append(fix, editByHand(c, pod, capital(list(distinct(changes)))+".")...)
 	case len(taints) > 0:
-		return append(fix, c.tolerate(pod, name, taints)...)
+		return append(fix, tolerate(c, pod, name, taints)...)
 	}
 	return fix
 }
@@ -278,18 +279,18 @@ func change(o topology.Obstacle, node string) string {
 	}
 }
 
-func (c *Cluster) tolerate(pod *topology.Pod, node string, taints []v1.Taint) Fix {
-	w := c.workloadOf(pod)
+func tolerate(c *Cluster, pod *topology.Pod, node string, taints []v1.Taint) Fix {
+	w := c.WorkloadOf(pod)
 	tolerations := slices.Clone(pod.Tolerations)
-	if w.template != nil {
-		tolerations = slices.Clone(w.template.Spec.Tolerations)
+	if w.Template != nil {
+		tolerations = slices.Clone(w.Template.Spec.Tolerations)
 	}
 	for _, taint := range taints {
 		tolerations = append(tolerations, v1.Toleration{Key: taint.Key, Operator: v1.TolerationOpEqual, Value: taint.Value, Effect: taint.Effect})
 	}
 	text := fmt.Sprintf("If %s is meant for it, let %s tolerate %s.", node, w, list(each(taints, func(t v1.Taint) string { return t.ToString() })))
-	if w.bare() {
-		return Fix{{text, c.patch(w.ref, "spec.tolerations", tolerations)}} // Tolerations can be added to a pod.
+	if w.Bare() {
+		return Fix{{text, c.patch(workloadRef(w), "spec.tolerations", tolerations)}} // Tolerations can be added to a pod.
 	}
-	return c.thenReplace(pod, c.edit(w, text, "spec.tolerations", tolerations))
+	return thenReplace(c, pod, editTemplate(c, w, text, "spec.tolerations", tolerations))
 }

@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
@@ -60,10 +61,12 @@ func (p Plan) Recovering() (recovering, all int) {
 // NodesIn returns the names of a zone's nodes.
 func (c *Cluster) NodesIn(zone string) ([]string, error) {
 	var names, zones []string
-	for _, name := range sortedKeys(c.nodeZones) {
-		zones = append(zones, c.nodeZones[name])
-		if c.nodeZones[name] == zone {
-			names = append(names, name)
+	for _, node := range c.Nodes() {
+		if its, found := c.ZoneOfNode(node.Name); found {
+			zones = append(zones, its)
+			if its == zone {
+				names = append(names, node.Name)
+			}
 		}
 	}
 	if len(names) == 0 {
@@ -74,83 +77,60 @@ func (c *Cluster) NodesIn(zone string) ([]string, error) {
 
 // Plan supposes that the named nodes are lost at once.
 func (c *Cluster) Plan(names ...string) (Plan, error) {
-	if why, missing := c.inventory.Missing[inventory.Node]; missing {
+	if why, missing := c.Inventory.Missing[inventory.Node]; missing {
 		return Plan{}, fmt.Errorf("a plan needs the Nodes: %s", why)
 	}
 	names = distinct(slices.Clone(names))
 	for _, name := range names {
-		if c.snapshot.Node(name) == nil && len(c.snapshot.PodsOn(name))+len(c.snapshot.AttachmentsOn(name)) == 0 {
+		if c.Node(name) == nil && len(c.PodsOn(name))+len(c.AttachmentsOn(name)) == 0 {
 			return Plan{}, fmt.Errorf("node %q not found", name)
 		}
 	}
-	c.needed[inventory.Pod] = true
-	var plan Plan
-	for _, forecast := range evacuation.Forecast(c.snapshot, nil, names...) {
-		plan.Nodes = append(plan.Nodes, c.planNode(forecast, names))
+	loss := evacuation.Loss{Nodes: names, Replacement: c.Replacement, Hindrances: func(pod *topology.Pod) []evacuation.Reason { return hindrances(c, pod) }}
+	plan, gaps := Plan{Warnings: zoneWarnings(c, names)}, []Finding{{missing: missing{kind: inventory.Pod}}}
+	for _, outcome := range loss.Outcome(c.Snapshot()) {
+		plan.Nodes = append(plan.Nodes, planNode(c, outcome, names))
+		for _, attachment := range outcome.Attachments {
+			gaps = append(gaps, lacksUsersOf(c, c.DiskOf(attachment.Attachment))...)
+		}
+		for _, pod := range outcome.Pods {
+			gaps = append(gaps, lacksStorageOf(c, pod.Pod)...)
+		}
 	}
-	plan.Warnings = c.aftermath(names)
-	plan.NotChecked = c.gaps()
+	_, plan.NotChecked = separate(c, gaps)
 	return plan, nil
 }
 
-func (c *Cluster) planNode(forecast evacuation.Plan, lost []string) NodePlan {
-	name := forecast.Node.Name
-	plan := NodePlan{Node: name, State: forecast.State, Summary: c.located(name) + " " + c.state(c.snapshot.Node(name)) + ".", Pods: []PodPlan{}}
-	for _, attachment := range forecast.Attachments {
+// hindrances returns what only a pod's controller shows.
+func hindrances(c *Cluster, pod *topology.Pod) []evacuation.Reason {
+	if w := c.WorkloadOf(pod); w.Kind == cluster.KindDaemonSet || w.SetsNodeName() {
+		return []evacuation.Reason{{Cause: evacuation.NoNode, Message: w.String() + " ties it to this node"}}
+	}
+	return nil
+}
+
+func planNode(c *Cluster, outcome evacuation.Plan, lost []string) NodePlan {
+	name := outcome.Node.Name
+	plan := NodePlan{Node: name, State: outcome.State, Summary: located(c, name) + " " + nodeState(c, c.Node(name)) + ".", Pods: []PodPlan{}}
+	for _, attachment := range outcome.Attachments {
 		if attachment.Goes {
 			plan.Detaches++
 		}
-		c.seesUsers(c.diskOf(attachment.Attachment))
 	}
-	taint, _ := fenceTaint(forecast.Node)
-	for _, pod := range current(c.snapshot.PodsOn(name)) {
-		c.needStorageOf(pod)
-		if !usesDisks(pod) {
-			if !pod.Terminating && !pod.Tolerates(taint) {
-				plan.Evicts++
-			}
-			continue
-		}
-		i := slices.IndexFunc(forecast.Pods, func(p evacuation.PodPlan) bool { return p.Pod == pod })
-		switch {
-		case !pod.Terminating && pod.Tolerates(taint):
-			plan.Pods = append(plan.Pods, c.planTolerant(pod, forecast.Node))
-		case i >= 0 && forecast.Pods[i].Verdict != evacuation.Stays:
-			plan.Pods = append(plan.Pods, c.planPod(forecast.Pods[i], lost))
-		default:
-			plan.Pods = append(plan.Pods, c.planPod(c.leftToKubernetes(pod, lost), lost))
+	taint, _ := fenceTaint(outcome.Node)
+	for _, pod := range c.PodsOn(name) {
+		if !cluster.UsesDisks(pod) && !pod.Finished && !pod.Terminating && !pod.Tolerates(taint) {
+			plan.Evicts++
 		}
 	}
-	plan.Pods = append(plan.Pods, c.planWaiters(forecast, lost)...)
-	c.advise(&plan)
+	for _, pod := range outcome.Pods {
+		plan.Pods = append(plan.Pods, planPod(c, pod, outcome.Node, lost))
+	}
+	advise(c, &plan)
 	return plan
 }
 
-// planWaiters returns the pods that have already gone to another node, and wait there for a disk left behind.
-func (c *Cluster) planWaiters(forecast evacuation.Plan, lost []string) []PodPlan {
-	var plans []PodPlan
-	for _, attachment := range forecast.Attachments {
-		d := c.diskOf(attachment.Attachment)
-		if !attachment.Goes || d.volume == nil || !d.volume.SingleNode || len(c.holders(forecast.Node.Name, d)) > 0 {
-			continue
-		}
-		for _, pod := range c.usersOf(d.volume) {
-			if pod.Node == "" || pod.Terminating || slices.Contains(lost, pod.Node) ||
-				slices.ContainsFunc(plans, func(p PodPlan) bool { return p.Namespace == pod.Namespace && p.Name == pod.Name }) {
-				continue
-			}
-			plan := PodPlan{Namespace: pod.Namespace, Name: pod.Name, Verdict: evacuation.Moves, To: pod.Node, Recovers: true}
-			plan.Reasons = []string{"it is already there, and waits for " + d.String()}
-			for _, reason := range attachment.Reasons {
-				plan.Verdict, plan.Recovers, plan.Reasons = evacuation.Blocked, false, append(plan.Reasons, reason.Message)
-			}
-			plans = append(plans, plan)
-		}
-	}
-	return plans
-}
-
-func (c *Cluster) advise(plan *NodePlan) {
+func advise(c *Cluster, plan *NodePlan) {
 	switch name := plan.Node; plan.State {
 	case evacuation.Unfenced:
 		plan.Summary += " I cannot tell whether it is off. Fencing a running node can corrupt its disks."
@@ -169,112 +149,95 @@ func (c *Cluster) advise(plan *NodePlan) {
 	}
 }
 
-func (c *Cluster) planTolerant(pod *topology.Pod, node *topology.Node) PodPlan {
-	taint, _ := fenceTaint(node)
-	advice := "delete it to move it"
-	if c.returns(pod, node) {
-		advice = fmt.Sprintf("it can return to %s if deleted, so edit %s first", node.Name, c.workloadOf(pod))
-	}
-	why := "it " + toleranceText(pod, taint)
-	dead := &topology.Node{Taints: []v1.Taint{taint, {Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute}}}
-	if _, ends := c.evictedIn(pod, dead); ends {
-		why += ", until its tolerationSeconds run out"
-	}
-	return PodPlan{Namespace: pod.Namespace, Name: pod.Name, Verdict: evacuation.Stays, Reasons: []string{why, advice}}
-}
-
-// leftToKubernetes stands in for the forecast of a pod that the sidecar does not touch, and that eviction still moves.
-func (c *Cluster) leftToKubernetes(pod *topology.Pod, lost []string) evacuation.PodPlan {
-	plan := evacuation.PodPlan{Pod: pod, Verdict: evacuation.Moves, Reasons: []evacuation.Reason{{Message: "csi-zonekeeper leaves it to Kubernetes"}}}
-	survivors := slices.DeleteFunc(slices.Clone(c.nearDisks(pod)), func(n *topology.Node) bool { return slices.Contains(lost, n.Name) })
-	plan.To = c.snapshot.WhatIf().Fit(pod).Best(survivors)
-	if len(foreignFinalizers(pod)) > 0 {
-		plan.Reasons = append(plan.Reasons, evacuation.Reason{Cause: evacuation.Finalizer})
-	}
-	if pod.Owner == "" {
-		plan.Reasons = append(plan.Reasons, evacuation.Reason{Cause: evacuation.NoOwner, Message: "it has no controller, so it must be created again by hand"})
-	}
-	return plan
-}
-
-// planPod adds to a forecast what only the pod's owner and volumes show.
-func (c *Cluster) planPod(forecast evacuation.PodPlan, lost []string) PodPlan {
-	pod, w := forecast.Pod, c.workloadOf(forecast.Pod)
-	plan := PodPlan{Namespace: pod.Namespace, Name: pod.Name, Verdict: evacuation.Moves}
-	for _, reason := range forecast.Reasons {
-		switch reason.Cause {
-		case evacuation.NoNode:
-		case evacuation.Finalizer:
-			if c.reusesNames(pod) {
-				plan.Verdict = evacuation.Blocked
-				plan.Reasons = append(plan.Reasons, "finalizer "+list(foreignFinalizers(pod))+" keeps its name taken, and --force does not help")
-			}
-		case evacuation.SharedDisk, evacuation.DetachFailing:
-			plan.Verdict = evacuation.Blocked
-			fallthrough
+// planPod puts a verdict into words.
+func planPod(c *Cluster, outcome evacuation.PodPlan, from *topology.Node, lost []string) PodPlan {
+	pod := outcome.Pod
+	waits := pod.Node != from.Name
+	plan := PodPlan{Namespace: pod.Namespace, Name: pod.Name, Verdict: outcome.Verdict}
+	plan.Recovers = outcome.Verdict == evacuation.Moves && (pod.Owner != "" || waits)
+	for _, reason := range outcome.Reasons {
+		switch {
+		case reason.Cause == evacuation.Toleration:
+			plan.Reasons = append(plan.Reasons, whyStays(c, pod, from)...)
+		case reason.Cause == evacuation.Finalizer && evacuation.NameReused(pod):
+			plan.Reasons = append(plan.Reasons, "finalizer "+list(evacuation.Finalizers(pod))+" keeps its name taken, and --force does not help")
+		case reason.Cause == evacuation.NoNode && !slices.Contains(hindrances(c, pod), reason):
+			plan.Reasons = append(plan.Reasons, whyNowhere(c, pod, lost)...)
 		default:
 			plan.Reasons = append(plan.Reasons, reason.Message)
 		}
 	}
-	switch next := c.successor(pod); {
-	case next != nil && next.Node != "" && !slices.Contains(lost, next.Node):
-		plan.To = next.Node
-		plan.Reasons = append(plan.Reasons, "its replacement "+next.Name+" is already there")
-	case w.kind == kindDaemonSet || w.template != nil && w.template.Spec.NodeName != "":
-		plan.Verdict, plan.Reasons = evacuation.Nowhere, append(plan.Reasons, w.String()+" ties it to this node")
-	case forecast.To == nil:
-		plan.Verdict, plan.Reasons = evacuation.Nowhere, append(c.whyNowhere(pod, lost), plan.Reasons...)
-	default:
-		plan.To = forecast.To.Name
-		plan.Reasons = append(plan.Reasons, c.caveats(pod)...)
+	if outcome.To == nil {
+		return plan
 	}
-	plan.Recovers = plan.Verdict == evacuation.Moves && pod.Owner != ""
+	plan.To = outcome.To.Name
+	switch next := c.Replacement(pod); {
+	case waits:
+		plan.Reasons = append(plan.Reasons, "it is already there, and waits for its disk")
+	case next != nil && next.Node == plan.To:
+		plan.Reasons = append(plan.Reasons, "its replacement "+next.Name+" is already there")
+	default:
+		plan.Reasons = append(plan.Reasons, caveatsOf(c, pod)...)
+	}
 	return plan
 }
 
-func (c *Cluster) whyNowhere(pod *topology.Pod, lost []string) []string {
-	refusals := slices.DeleteFunc(c.refusals(c.snapshot.WhatIf().Fit(pod), pod), func(r refusal) bool { return slices.Contains(lost, r.node.Name) })
+func whyStays(c *Cluster, pod *topology.Pod, node *topology.Node) []string {
+	taint, _ := fenceTaint(node)
+	why := "it " + toleranceText(pod, taint)
+	dead := &topology.Node{Taints: []v1.Taint{taint, {Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute}}}
+	if _, ends := evictedIn(c, pod, dead); ends {
+		why += ", until its tolerationSeconds run out"
+	}
+	if returnsToDeadNode(c, pod, node) {
+		return []string{why, fmt.Sprintf("it can return to %s if deleted, so edit %s first", node.Name, c.WorkloadOf(pod))}
+	}
+	return []string{why, "delete it to move it"}
+}
+
+func whyNowhere(c *Cluster, pod *topology.Pod, lost []string) []string {
+	refusals := slices.DeleteFunc(refusalsOf(c, c.WhatIf().Fit(pod), pod), func(r refusal) bool { return slices.Contains(lost, r.node.Name) })
 	var reasons []string
-	switch tie := c.tie(pod); {
-	case tie == nil:
+	switch volume := c.NarrowestVolume(pod); {
+	case volume == nil:
 		reasons = []string{"no other node takes it"}
-	case len(localTo(tie)) > 0:
-		reasons = []string{diskName(tie) + " is " + c.place(tie)}
+	case len(cluster.LocalTo(volume)) > 0:
+		reasons = []string{diskName(volume) + " is " + placeOf(c, volume)}
 	default:
-		reasons = []string{fmt.Sprintf("%s is %s: add a node there", diskName(tie), c.place(tie))}
+		reasons = []string{fmt.Sprintf("%s is %s: add a node there", diskName(volume), placeOf(c, volume))}
 	}
 	if slices.ContainsFunc(refusals, func(r refusal) bool { return len(r.obstacles) == 0 }) {
 		return append(reasons, "the nodes that would take it are needed by the other pods that move")
 	}
-	return append(reasons, c.refusalLines(pod, refusals)...)
+	return append(reasons, refusalLines(c, pod, refusals)...)
 }
 
-func (c *Cluster) caveats(pod *topology.Pod) []string {
+func caveatsOf(c *Cluster, pod *topology.Pod) []string {
 	var caveats []string
-	if node := c.snapshot.Node(pod.Node); node != nil && c.returns(pod, node) {
+	if node := c.Node(pod.Node); node != nil && returnsToDeadNode(c, pod, node) {
 		caveats = append(caveats, "but its replacement tolerates the taint, and may be scheduled to "+node.Name+" again")
 	}
-	for _, volume := range c.volumesOf(pod) {
-		if c.lacksAffinity(volume) {
+	for _, volume := range c.VolumesOfPod(pod) {
+		if lacksAffinity(c, volume) {
 			caveats = append(caveats, "but PV "+volume.Name+" has no node affinity, so it may be sent where its disk cannot follow")
 		}
 	}
-	if ephemeral := c.ephemeralClaims(pod); len(ephemeral) > 0 {
+	if ephemeral := c.EphemeralClaims(pod); len(ephemeral) > 0 {
 		caveats = append(caveats, "its ephemeral claim "+list(ephemeral)+" is deleted with it")
 	}
 	return caveats
 }
 
-// aftermath names the zones that are left with one usable node, or none.
-func (c *Cluster) aftermath(lost []string) []string {
+// zoneWarnings names the zones that are left with one usable node, or none.
+func zoneWarnings(c *Cluster, lost []string) []string {
 	left := map[string]int{}
 	for _, name := range lost {
-		if zone, found := c.nodeZones[name]; found {
+		if zone, found := c.ZoneOfNode(name); found {
 			left[zone] = 0
 		}
 	}
-	for _, node := range c.snapshot.Nodes() {
-		zone, found := c.nodeZones[node.Name]
+	for _, node := range c.Nodes() {
+		zone, found := c.ZoneOfNode(node.Name)
 		if _, hit := left[zone]; found &&
 			hit && evacuation.StateOf(node) == evacuation.Healthy && !node.Cordoned && !slices.Contains(lost, node.Name) {
 			left[zone]++
@@ -284,9 +247,9 @@ func (c *Cluster) aftermath(lost []string) []string {
 	for _, zone := range sortedKeys(left) {
 		switch left[zone] {
 		case 0:
-			warnings = append(warnings, "Afterwards "+inWords([]string{zone})+" has no usable node.")
+			warnings = append(warnings, "Afterwards "+zonesText(zone)+" has no usable node.")
 		case 1:
-			warnings = append(warnings, "Afterwards "+inWords([]string{zone})+" has no spare node.")
+			warnings = append(warnings, "Afterwards "+zonesText(zone)+" has no spare node.")
 		}
 	}
 	return warnings

@@ -25,6 +25,8 @@ func TestPlan(t *testing.T) {
 			"db-0 moves a2 true [but its replacement tolerates"},
 		{"finalizer", func(w *world) { w.pod.Finalizers = []string{"x/y"} }, "db-0 blocked a2 false [finalizer x/y"},
 		{"finalizer that keeps no name", func(w *world) { w.deploy(1); w.pod.Finalizers = []string{"x/y"} }, "db-0 moves a2 true"},
+		{"finalizer of a pod whose operator reuses its name", func(w *world) { owned(w.pod, "CloneSet", "db").Finalizers = []string{"x/y"} },
+			"db-0 blocked a2 false [finalizer x/y"},
 		{"no controller", func(w *world) { w.pod.OwnerReferences = nil }, "db-0 moves a2 false [it has no controller"},
 		{"nodeName", func(w *world) { w.set.Spec.Template.Spec.NodeName = "a1" }, "db-0 nowhere  false [sts/db ties it"},
 		{"failover off", func(w *world) { w.class.Parameters = map[string]string{"zonekeeper/failover": "off"} }, "db-0 moves a2 true [csi-zonekeeper leaves it to Kubernetes]"},
@@ -71,5 +73,19 @@ func TestLeftoversAreFromBeforeTheFence(t *testing.T) {
 		if left, err := w.cluster().Leftovers("a1"); err != nil || len(left) != want {
 			t.Errorf("attached %s ago: %v, %v, want %d", attachedAgo, left, err, want)
 		}
+	}
+}
+
+func TestPodsLeftToKubernetesShareTheRoomThatIsLeft(t *testing.T) {
+	w := newWorld()
+	w.class.Parameters = map[string]string{"zonekeeper/failover": "off"}
+	w.addDisk("cache", "a")
+	request(owned(w.addPod("cache-0", "a1", "cache"), "StatefulSet", "cache"), "3")
+	request(w.pod, "3")
+
+	plan, err := w.cluster().Plan("a1")
+
+	if recovering, all := plan.Recovering(); err != nil || recovering != 1 || all != 2 {
+		t.Errorf("two pods of 3 CPUs, and one node of 4: %+v, %v", plan, err)
 	}
 }

@@ -8,111 +8,80 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
 
-// blockers returns everything that keeps a pod from running, and nothing for one that runs or has completed. Where the
-// cause may lie in what is missing from the input, it leaves the word to the gaps.
-func (c *Cluster) blockers(pod *topology.Pod) []Finding {
-	return affecting(c.blockersByState(pod), pod)
+// hasMounted relies on the kubelet starting no container until every volume is mounted.
+func hasMounted(pod *v1.Pod) bool {
+	return pod.Status.Phase == v1.PodRunning || slices.ContainsFunc(pod.Status.InitContainerStatuses, func(s v1.ContainerStatus) bool {
+		return s.State.Running != nil || s.State.Terminated != nil || s.RestartCount > 0
+	})
 }
 
-func (c *Cluster) blockersByState(pod *topology.Pod) []Finding {
-	raw, node, misses := c.pods[pod.Key()], c.snapshot.Node(pod.Node), c.misses
-	switch {
-	case pod.Finished && !pod.Terminating:
-		return c.containers(pod)
-	case pod.Node == "" && pod.Terminating:
-		return c.terminating(pod)
-	case pod.Node == "":
-		return c.unscheduled(pod)
-	case !c.need(inventory.Node):
-	case node == nil:
-		return c.onDeletedNode(pod)
-	case !node.Ready:
-		return c.onDownNode(pod, node)
-	}
-	switch {
-	case pod.Terminating:
-		return c.terminating(pod)
-	case raw.Status.Phase == v1.PodRunning || slices.ContainsFunc(raw.Status.InitContainerStatuses, hasRun):
-		// The kubelet starts nothing until every volume is mounted.
-		return c.containers(pod)
-	}
-	if findings := c.starting(pod, node); len(findings) > 0 || c.misses > misses {
-		return findings
-	}
-	return c.containers(pod)
-}
-
-func hasRun(status v1.ContainerStatus) bool {
-	return status.State.Running != nil || status.State.Terminated != nil || status.RestartCount > 0
-}
-
-// starting looks at the disks of a pod that has a node, which is nil if nodes are not known.
-func (c *Cluster) starting(pod *topology.Pod, node *topology.Node) []Finding {
-	findings := c.claimBlockers(pod)
-	if node != nil {
-		if misplaced := c.misplaced(pod, node); len(misplaced) > 0 {
-			return append(findings, misplaced...)
-		}
-	}
-	allBound := len(findings) == 0
-	for _, d := range c.disksOf(pod) {
-		if held := c.heldElsewhere(d, pod); len(held) > 0 {
+// waitingForDisks looks at the disks of a pod that has a node. Kubernetes attaches none until all its PVCs are bound.
+func waitingForDisks(c *Cluster, pod *topology.Pod) []Finding {
+	var findings []Finding
+	allBound := !slices.ContainsFunc(claimBlockers(c, pod), func(f Finding) bool { return !isGap(f) })
+	for _, d := range c.DisksOf(pod) {
+		if held := heldElsewhere(c, d, pod); len(held) > 0 {
 			findings = append(findings, held...)
 		} else if allBound {
-			findings = append(findings, c.attaching(d, pod)...)
+			findings = append(findings, attaching(c, d, pod)...)
 		}
 	}
 	return findings
 }
 
-// misplaced reports a pod whose node cannot have its disks. The scheduler never does that: nodeName does, or a change
+// wrongNode reports a pod whose node cannot have its disks. The scheduler never does that: nodeName does, or a change
 // made since.
-func (c *Cluster) misplaced(pod *topology.Pod, node *topology.Node) []Finding {
+func wrongNode(c *Cluster, pod *topology.Pod) []Finding {
+	node := c.Node(pod.Node)
+	if node == nil {
+		return nil
+	}
 	var findings []Finding
-	for _, obstacle := range c.snapshot.WhatIf().Fit(pod).Obstacles(node) {
+	for _, obstacle := range c.WhatIf().Fit(pod).Obstacles(node) {
 		switch obstacle.Cause { // The other causes bind only the scheduler.
 		case topology.VolumeElsewhere:
-			if volume := c.snapshot.Volume(obstacle.Subject); volume.Affinity != nil {
-				findings = append(findings, c.inWrongZone(pod, volume))
+			if volume := c.Volume(obstacle.Subject); volume.Affinity != nil {
+				findings = append(findings, inWrongZone(c, pod, volume))
 			}
 		case topology.DriverMissing:
-			findings = append(findings, c.driverMissing(obstacle.Subject, node.Name))
+			findings = append(findings, driverMissing(c, obstacle.Subject, node.Name))
 		}
 	}
 	return findings
 }
 
-func (c *Cluster) inWrongZone(pod *topology.Pod, volume *topology.Volume) Finding {
-	if f, found := c.unreachable(volume); found {
-		return f
+func inWrongZone(c *Cluster, pod *topology.Pod, volume *topology.Volume) Finding {
+	if findings := unreachableVolume(c, volume); len(findings) > 0 {
+		return findings[0]
 	}
 	return stuck(PodInWrongZone, podRef(pod), fmt.Sprintf("The pod is bound to %s, and %s is %s. A pod never changes its node.",
-		c.located(pod.Node), diskName(volume), c.place(volume))).fix(c.reschedule(pod)...)
+		located(c, pod.Node), diskName(volume), placeOf(c, volume))).fix(reschedule(c, pod)...)
 }
 
 // reschedule is the fix that gets a pod another node.
-func (c *Cluster) reschedule(pod *topology.Pod) Fix {
-	if c.namesNode(pod) {
-		return c.dropNodeName(pod)
+func reschedule(c *Cluster, pod *topology.Pod) Fix {
+	if namesNode(c, pod) {
+		return dropNodeName(c, pod)
 	}
-	step := c.deletePod(pod, "Delete the pod: it stays on "+pod.Node+" until it is scheduled anew.")
-	if c.workloadOf(pod).bare() {
+	step := deletePod(c, pod, "Delete the pod: it stays on "+pod.Node+" until it is scheduled anew.")
+	if c.WorkloadOf(pod).Bare() {
 		step.Text += " Leave nodeName out."
 	}
 	return Fix{step}
 }
 
-func (c *Cluster) driverMissing(driver, node string) Finding {
+func driverMissing(c *Cluster, driver, node string) Finding {
 	return stuck(DriverNotOnNode, nodeRef(node),
 		fmt.Sprintf("Driver %s has not registered on %s, so no disk of its can be attached or mounted there.", driver, node)).
-		with("That is normal for a node's first minute.").fix(c.findNodePlugin(driver, node))
+		with("That is normal for a node's first minute.").fix(findNodePlugin(c, driver, node))
 }
 
-func (c *Cluster) findNodePlugin(driver, node string) Step {
+func findNodePlugin(c *Cluster, driver, node string) Step {
 	return Step{
 		"Get the node pod of " + driver + " running on " + node + ": see whether its DaemonSet tolerates and selects the node.",
 		c.kubectl("get pods -A -o wide --field-selector %s", "spec.nodeName="+node),
@@ -120,79 +89,76 @@ func (c *Cluster) findNodePlugin(driver, node string) Step {
 }
 
 // namesNode reports whether the pod was given its node by spec.nodeName.
-func (c *Cluster) namesNode(pod *topology.Pod) bool {
-	if w := c.workloadOf(pod); w.template != nil {
-		return w.template.Spec.NodeName != ""
+func namesNode(c *Cluster, pod *topology.Pod) bool {
+	if w := c.WorkloadOf(pod); w.Template != nil {
+		return w.Template.Spec.NodeName != ""
 	}
-	return condition(c.pods[pod.Key()], v1.PodScheduled).Status == ""
+	return condition(c.PodObject(pod), v1.PodScheduled).Status == ""
 }
 
-func (c *Cluster) dropNodeName(pod *topology.Pod) Fix {
-	w := c.workloadOf(pod)
-	return c.thenReplace(pod, c.edit(w,
+func dropNodeName(c *Cluster, pod *topology.Pod) Fix {
+	w := c.WorkloadOf(pod)
+	return thenReplace(c, pod, editTemplate(c, w,
 		"Remove nodeName from "+w.String()+"; a nodeSelector on kubernetes.io/hostname does its job.", "spec.nodeName", nil))
 }
 
-// terminating looks at a pod that is being deleted, with no dead node in its way.
-func (c *Cluster) terminating(pod *topology.Pod) []Finding {
-	raw := c.pods[pod.Key()]
-	deadline := raw.DeletionTimestamp.Time
-	if stopped := pod.Finished || !c.inventory.Now.Before(deadline); stopped && len(foreignFinalizers(pod)) > 0 {
-		return []Finding{c.finalizer(pod)}
+// terminatingPod looks at a pod that is being deleted, with no dead node in its way.
+func terminatingPod(c *Cluster, pod *topology.Pod) []Finding {
+	if stopped := pod.Finished || c.Since(c.PodObject(pod).DeletionTimestamp.Time) >= 0; stopped && len(evacuation.Finalizers(pod)) > 0 {
+		return []Finding{finalizerFinding(c, pod)}
 	}
-	f := c.underWay(PodTerminating, podRef(pod), deadline, "The pod is shutting down.")
-	if left := deadline.Sub(c.inventory.Now); left > 0 {
+	return []Finding{shuttingDown(c, pod)}
+}
+
+func shuttingDown(c *Cluster, pod *topology.Pod) Finding {
+	deadline := c.PodObject(pod).DeletionTimestamp.Time
+	f := underWay(c, PodTerminating, podRef(pod), deadline, "Pod "+pod.Name+" is shutting down"+prefixed(" on ", pod.Node)+".")
+	if left := -c.Since(deadline); left > 0 {
 		f = f.endsIn(left)
 	}
 	if f.Outlook != Waiting {
-		f = f.with("The kubelet of " + pod.Node + " has not confirmed that its containers stopped and its disks are unmounted.").
-			fix(c.describe(podRef(pod)))
+		f = f.with("The kubelet has not confirmed that its containers stopped and its disks are unmounted.").fix(c.describe(podRef(pod)))
 	}
-	return []Finding{f}
+	return f
 }
 
-// foreignFinalizers leaves out the one that Kubernetes itself soon removes.
-func foreignFinalizers(pod *topology.Pod) []string {
-	return slices.DeleteFunc(slices.Clone(pod.Finalizers), func(name string) bool { return name == "batch.kubernetes.io/job-tracking" })
-}
-
-func (c *Cluster) finalizer(pod *topology.Pod) Finding {
-	names := list(foreignFinalizers(pod))
+func finalizerFinding(c *Cluster, pod *topology.Pod) Finding {
+	names := list(evacuation.Finalizers(pod))
 	f := stuck(PodFinalizer, podRef(pod),
 		fmt.Sprintf("Finalizer %s keeps %s from going away. Deleting it with --force does not help.", names, pod.Name))
-	if c.reusesNames(pod) {
+	if evacuation.NameReused(pod) {
 		f = f.with("Its replacement needs its name, so none is made.")
 	} else {
 		f.Severity = Note
 	}
-	if pod.Finished && len(c.attachedOn(pod.Node, pod)) == 0 && usesDisks(pod) {
+	if pod.Finished && len(c.AttachedDisks(pod)) == 0 && cluster.UsesDisks(pod) {
 		f = f.with("Its disks are already detached.")
 	}
 	return f.fix(Step{Text: "Have the controller that owns " + names + " finish its work and release the pod."}).
 		fix(Step{"Remove the finalizer, which skips whatever it stands for.", c.patch(podRef(pod), "metadata.finalizers", nil)})
 }
 
-// containers reports what is left once node and disks are in order.
-func (c *Cluster) containers(pod *topology.Pod) []Finding {
-	raw := c.pods[pod.Key()]
-	if raw.Status.Phase == v1.PodSucceeded || ready(raw) {
+// containerProblems reports what is left once node and disks are in order.
+func containerProblems(c *Cluster, pod *topology.Pod) []Finding {
+	object := c.PodObject(pod)
+	if object.Status.Phase == v1.PodSucceeded || ready(object) {
 		return nil
 	}
-	troubles := containerTroubles(raw)
+	troubles := containerTroubles(object)
 	var f Finding
 	switch {
-	case raw.Status.Phase == v1.PodFailed:
+	case object.Status.Phase == v1.PodFailed:
 		f = stuck(PodNotReady, podRef(pod), "The pod has failed, and is not restarted.")
-		if raw.Status.Reason != "" {
-			f = f.with(raw.Status.Reason + ": " + excerpt(raw.Status.Message))
+		if object.Status.Reason != "" {
+			f = f.with(object.Status.Reason + ": " + excerpt(object.Status.Message))
 		}
 	case len(troubles) > 0:
 		f = stuck(PodNotReady, podRef(pod), "The cause is in its containers, and not in its node or disks.")
-	case raw.Status.Phase == v1.PodRunning:
-		f = c.underWay(PodNotReady, podRef(pod), condition(raw, v1.PodReady).LastTransitionTime.Time,
+	case object.Status.Phase == v1.PodRunning:
+		f = underWay(c, PodNotReady, podRef(pod), condition(object, v1.PodReady).LastTransitionTime.Time,
 			"The pod runs with its disks mounted, and is not ready.")
 	default:
-		f = c.underWay(PodNotReady, podRef(pod), scheduledAt(raw), "The kubelet of "+pod.Node+" is starting the pod.").
+		f = underWay(c, PodNotReady, podRef(pod), scheduledAt(object), "The kubelet of "+pod.Node+" is starting the pod.").
 			with("Nothing in the API objects holds it up. Mounts, images and networking show only in Events.")
 	}
 	return []Finding{f.with(troubles...).fix(c.describe(podRef(pod)))}

@@ -9,145 +9,124 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
-// unscheduled looks at a pod that has no node.
-func (c *Cluster) unscheduled(pod *topology.Pod) []Finding {
-	misses := c.misses
-	findings := c.claimBlockers(pod)
-	if c.need(inventory.Node) {
-		findings = append(findings, c.unplaceable(pod)...)
-	}
-	for _, claim := range c.snapshot.ClaimsOf(pod) {
-		if volume := c.snapshot.Volume(claim.Volume); volume != nil {
-			findings = append(findings, c.wantedElsewhere(volume, pod)...)
+// diskHeldInAdvance looks for the user of a ReadWriteOncePod PVC, and for a dead node that will hold a disk back once
+// its pod is scheduled.
+func diskHeldInAdvance(c *Cluster, pod *topology.Pod) []Finding {
+	var findings []Finding
+	down := func(name string) bool { return c.Has(inventory.Node) && (c.Node(name) == nil || !c.Node(name).Ready) }
+	for _, volume := range c.VolumesOfPod(pod) {
+		for _, holder := range c.UsersOf(volume) {
+			switch {
+			case holder.Node == "" || !onePod(c.ClaimObject(volume.Claim)):
+			case down(holder.Node) || holder.Terminating && c.Has(inventory.Node):
+				findings = append(findings, keptOnNode(c, holder)...)
+			default:
+				findings = append(findings, inUse(c, cluster.Disk{Disk: volume.Disk, Volume: volume}, holder, pod)...)
+			}
 		}
-	}
-	if len(findings) == 0 && c.misses == misses || pod.Gated {
-		findings = append(findings, c.notScheduled(pod))
+		for _, attachment := range cluster.SortedAttachments(c.AttachmentsOf(volume.Disk)) {
+			if volume.SingleNode && (down(attachment.Node) || attachment.DetachError != nil) {
+				findings = append(findings, whyStillAttached(c, attachment, pod)...)
+			}
+		}
 	}
 	return findings
 }
 
-// wantedElsewhere looks for the holder of a claim that admits one pod, and for a dead node that will hold a disk back
-// once its pod is scheduled.
-func (c *Cluster) wantedElsewhere(volume *topology.Volume, pod *topology.Pod) []Finding {
-	d := disk{volume.Disk, volume}
-	var findings []Finding
-	for _, holder := range c.usersOf(volume) {
-		if holder.Node == "" || !onePod(c.claims[volume.Claim]) {
-			continue
-		}
-		if node := c.snapshot.Node(holder.Node); !c.inventory.Has(inventory.Node) || node != nil && node.Ready && !holder.Terminating {
-			findings = append(findings, c.inUse(d, holder, pod)...)
-		} else {
-			findings = append(findings, c.keptOnNode(holder, node)...)
-		}
+func schedulingGates(c *Cluster, pod *topology.Pod) []Finding {
+	if !pod.Gated {
+		return nil
 	}
-	for _, attachment := range sortedAttachments(c.snapshot.AttachmentsOf(volume.Disk)) {
-		node := c.snapshot.Node(attachment.Node)
-		if dead := c.inventory.Has(inventory.Node) && (node == nil || !node.Ready); volume.SingleNode && (dead || attachment.DetachError != nil) {
-			findings = append(findings, c.holding(attachment, pod)...)
-		}
-	}
-	return findings
+	gates := each(c.PodObject(pod).Spec.SchedulingGates, func(g v1.PodSchedulingGate) string { return g.Name })
+	f := podRef(pod).finding(NotScheduled, Note, "The pod is not scheduled until the owner of its gate "+list(gates)+" removes it.")
+	f.Outlook = Waiting
+	return []Finding{f}
 }
 
 // notScheduled is for a pod that, as far as can be seen, fits somewhere.
-func (c *Cluster) notScheduled(pod *topology.Pod) Finding {
-	raw := c.pods[pod.Key()]
-	if pod.Gated {
-		gates := each(raw.Spec.SchedulingGates, func(g v1.PodSchedulingGate) string { return g.Name })
-		f := podRef(pod).finding(NotScheduled, Note, "The pod is not scheduled until the owner of its gate "+list(gates)+" removes it.")
-		f.Outlook = Waiting
-		return f
+func notScheduled(c *Cluster, pod *topology.Pod) []Finding {
+	object := c.PodObject(pod)
+	f := underWay(c, NotScheduled, podRef(pod), pod.Created, "The pod is not scheduled, and I find nothing in its way.")
+	if node := c.WhatIf().Fit(pod).Best(c.Nodes()); node != nil {
+		f = f.with(located(c, node.Name) + " can run it.")
 	}
-	f := c.underWay(NotScheduled, podRef(pod), pod.Created, "The pod is not scheduled, and I find nothing in its way.")
-	if node := c.snapshot.WhatIf().Fit(pod).Best(c.snapshot.Nodes()); node != nil {
-		f = f.with(c.located(node.Name) + " can run it.")
-	}
-	if said := condition(raw, v1.PodScheduled); said.Message != "" {
+	if said := condition(object, v1.PodScheduled); said.Message != "" {
 		f = f.with("The scheduler last said "+excerpt(said.Message)+".",
 			"It tries again within 5m. I do not check storage capacity, devices or scheduler plugins.")
 	} else {
-		f = f.with("Scheduler " + cmp.Or(raw.Spec.SchedulerName, v1.DefaultSchedulerName) + " has not looked at it. If that lasts, see whether it runs.")
+		f = f.with("Scheduler " + cmp.Or(object.Spec.SchedulerName, v1.DefaultSchedulerName) + " has not looked at it. If that lasts, see whether it runs.")
 	}
-	return f.fix(c.describe(podRef(pod)))
+	return []Finding{f.fix(c.describe(podRef(pod)))}
 }
 
-// unplaceable says why no node can run a pod, and returns nothing if one can.
-func (c *Cluster) unplaceable(pod *topology.Pod) []Finding {
-	if slices.ContainsFunc(c.nearDisks(pod), c.snapshot.WhatIf().Fit(pod).Allows) {
+// unschedulable says why no node can run a pod, and returns nothing if one can.
+func unschedulable(c *Cluster, pod *topology.Pod) []Finding {
+	if _, nodes := c.NodesNear(pod); slices.ContainsFunc(nodes, c.WhatIf().Fit(pod).Allows) {
 		return nil
 	}
-	var findings []Finding
-	for _, volume := range c.volumesOf(pod) {
-		if f, found := c.outdated(volume); found && f.Severity == Risk {
-			f.Severity, f.Outlook = Down, Stuck
-			findings = append(findings, f)
-			// Look for what else is in the way once the key is renamed.
-			repaired := *volume
-			repaired.Affinity, _ = renamed(volume.Affinity)
-			c.snapshot.Put(&repaired)
-			defer c.snapshot.Put(volume)
-		}
-	}
-	if f, split := c.splitDisks(pod); split {
-		return append(findings, f)
-	}
-	lost := false
-	for _, volume := range c.volumesOf(pod) {
-		if f, found := c.unreachable(volume); found {
-			findings, lost = append(findings, f), true
-		}
-	}
-	if f, found := c.selectorConflict(pod); found {
-		return append(findings, f)
-	}
-	if lost {
-		return findings
-	}
-	return append(findings, c.refusedByNodes(pod)...)
+	return firstOf(betaAffinity, splitDisks, allOf(unreachableVolumes, selectorConflict), zoneDown, refusedByNodes)(c, pod)
 }
 
-// nearDisks returns a short list that holds every node that a pod's volumes reach.
-func (c *Cluster) nearDisks(pod *topology.Pod) []*topology.Node {
-	shortest := c.snapshot.Nodes()
-	for _, volume := range c.volumesOf(pod) {
-		if nodes := c.reach(volume.Affinity); len(nodes) < len(shortest) {
-			shortest = nodes
+// betaAffinity reports a PV whose affinity has a beta label that nodes lack, and what else is in the way once that is renamed.
+func betaAffinity(c *Cluster, pod *topology.Pod) []Finding {
+	for _, volume := range c.VolumesOfPod(pod) {
+		if findings := outdatedAffinity(c, volume); len(findings) > 0 && findings[0].Severity == Risk {
+			findings[0] = findings[0].asOutage()
+			c.Try(func(t *cluster.Trial) {
+				t.EditVolume(volume.Name, func(v *topology.Volume) { v.Affinity, _ = renamed(v.Affinity) })
+				findings = append(findings, unschedulable(within(c, t), pod)...)
+			})
+			return findings
 		}
 	}
-	return shortest
+	return nil
+}
+
+func unreachableVolumes(c *Cluster, pod *topology.Pod) []Finding {
+	var findings []Finding
+	for _, volume := range c.VolumesOfPod(pod) {
+		findings = append(findings, unreachableVolume(c, volume)...)
+	}
+	return findings
+}
+
+func zoneDown(c *Cluster, pod *topology.Pod) []Finding {
+	if volume := c.NarrowestVolume(pod); volume != nil {
+		return zoneWithoutNode(c, volume)
+	}
+	return nil
 }
 
 // splitDisks reports two disks of a pod that no one node can have.
-func (c *Cluster) splitDisks(pod *topology.Pod) (Finding, bool) {
-	volumes := c.volumesOf(pod)
+func splitDisks(c *Cluster, pod *topology.Pod) []Finding {
+	volumes := c.VolumesOfPod(pod)
 	for i, a := range volumes {
 		for _, b := range volumes[i+1:] {
-			if !c.apart(a, b) {
+			if !inDifferentPlaces(c, a, b) {
 				continue
 			}
-			return stuck(DisksInTwoZones, podRef(pod),
-				fmt.Sprintf("%s is %s and %s is %s. No node can ever have both.", capital(diskName(a)), c.place(a), diskName(b), c.place(b))).
-				with(c.whySplit(a, b)).
+			return []Finding{stuck(DisksInTwoZones, podRef(pod),
+				fmt.Sprintf("%s is %s and %s is %s. No node can ever have both.", capital(diskName(a)), placeOf(c, a), diskName(b), placeOf(c, b))).
+				with(whySplit(c, a, b)).
 				fix(Step{Text: "If one of the two holds no data yet, delete that claim and the pod, and let them be made again " +
 					"under a class that binds WaitForFirstConsumer or has zonekeeper/placement=pin."}).
-				fix(Step{Text: "Otherwise restore a snapshot or backup of one to a new claim in the zone of the other."}), true
+				fix(Step{Text: "Otherwise restore a snapshot or backup of one to a new claim in the zone of the other."})}
 		}
 	}
-	return Finding{}, false
+	return nil
 }
 
-func (c *Cluster) apart(a, b *topology.Volume) bool {
-	nodesA, nodesB := c.reach(a.Affinity), c.reach(b.Affinity)
+func inDifferentPlaces(c *Cluster, a, b *topology.Volume) bool {
+	nodesA, nodesB := c.Reach(a.Affinity), c.Reach(b.Affinity)
 	if a.Affinity != nil && b.Affinity != nil && len(nodesA) > 0 && len(nodesB) > 0 {
 		return disjoint(nodesA, nodesB)
 	}
-	zonesA, zonesB := c.zonesOfVolume(a), c.zonesOfVolume(b)
+	zonesA, zonesB := c.ZonesOfVolume(a), c.ZonesOfVolume(b)
 	return a.Driver == b.Driver && len(zonesA) > 0 && len(zonesB) > 0 && disjoint(zonesA, zonesB)
 }
 
@@ -155,9 +134,9 @@ func disjoint[T comparable](a, b []T) bool {
 	return !slices.ContainsFunc(a, func(value T) bool { return slices.Contains(b, value) })
 }
 
-func (c *Cluster) whySplit(volumes ...*topology.Volume) string {
+func whySplit(c *Cluster, volumes ...*topology.Volume) string {
 	for _, volume := range volumes {
-		if class := c.snapshot.Class(volume.Class); class != nil && class.Immediate {
+		if class := c.Class(volume.Class); class != nil && class.Immediate {
 			return "Class " + class.Name + " binds Immediate, so it makes each disk without regard to the pod."
 		}
 	}
@@ -165,21 +144,21 @@ func (c *Cluster) whySplit(volumes ...*topology.Volume) string {
 }
 
 // selectorConflict reports a nodeSelector and a node affinity that each rule out what the other asks for.
-func (c *Cluster) selectorConflict(pod *topology.Pod) (Finding, bool) {
-	spec := &c.pods[pod.Key()].Spec
+func selectorConflict(c *Cluster, pod *topology.Pod) []Finding {
+	spec := &c.PodObject(pod).Spec
 	affinity := requiredAffinity(spec)
 	if len(spec.NodeSelector) == 0 || affinity == nil {
-		return Finding{}, false
+		return nil
 	}
 	selected := func(n *topology.Node) bool { return topology.Term(spec.NodeSelector).Matches(n.Labels) }
-	admitted := c.reach(affinity)
-	if len(admitted) == 0 || slices.ContainsFunc(admitted, selected) || !slices.ContainsFunc(c.snapshot.Nodes(), selected) {
-		return Finding{}, false
+	admitted := c.Reach(affinity)
+	if len(admitted) == 0 || slices.ContainsFunc(admitted, selected) || !slices.ContainsFunc(c.Nodes(), selected) {
+		return nil
 	}
-	return stuck(SelectorConflict, podRef(pod),
+	return []Finding{stuck(SelectorConflict, podRef(pod),
 		fmt.Sprintf("Its nodeSelector asks for %s and its node affinity for %s. Both must hold, and no node has both.",
 			labelsText(spec.NodeSelector), selectorText(affinity))).
-		fix(c.rework(pod, "Remove or correct one of the two in "+c.workloadOf(pod).String()+".")...), true
+		fix(editByHand(c, pod, "Remove or correct one of the two in "+c.WorkloadOf(pod).String()+".")...)}
 }
 
 func requiredAffinity(spec *v1.PodSpec) *v1.NodeSelector {
@@ -203,9 +182,10 @@ func (r refusal) has(causes ...topology.Cause) bool {
 	return slices.ContainsFunc(r.obstacles, func(o topology.Obstacle) bool { return slices.Contains(causes, o.Cause) })
 }
 
-func (c *Cluster) refusals(fit *topology.Fit, pod *topology.Pod) []refusal {
+func refusalsOf(c *Cluster, fit *topology.Fit, pod *topology.Pod) []refusal {
 	var all []refusal
-	for _, node := range c.nearDisks(pod) {
+	nodes, _ := c.NodesNear(pod)
+	for _, node := range nodes {
 		if r := (refusal{node, fit.Obstacles(node)}); !r.has(topology.VolumeElsewhere) {
 			all = append(all, r)
 		}
@@ -214,93 +194,71 @@ func (c *Cluster) refusals(fit *topology.Fit, pod *topology.Pod) []refusal {
 }
 
 // refusedByNodes goes through the nodes that a pod's disks reach.
-func (c *Cluster) refusedByNodes(pod *topology.Pod) []Finding {
-	refusals := c.refusals(c.snapshot.WhatIf().Fit(pod), pod)
-	if slices.ContainsFunc(refusals, func(r refusal) bool { return len(r.obstacles) == 0 }) {
-		return nil
-	}
-	tie := c.tie(pod)
-	if tie != nil && len(localTo(tie)) == 0 &&
-		len(c.zonesOfVolume(tie)) > 0 && !slices.ContainsFunc(refusals, func(r refusal) bool { return r.node.Ready }) {
-		zones := c.zonesOfVolume(tie)
-		if inZone := c.nodesIn(tie.Driver, zones); !slices.ContainsFunc(inZone, func(n *topology.Node) bool { return n.Ready }) {
-			return []Finding{c.emptyZone(zones, inZone).with(capital(diskName(tie)) + " is there.")}
-		}
-	}
+func refusedByNodes(c *Cluster, pod *topology.Pod) []Finding {
+	refusals, volume := refusalsOf(c, c.WhatIf().Fit(pod), pod), c.NarrowestVolume(pod)
 	f := stuck(NoEligibleNode, podRef(pod), "No node takes this pod.")
 	switch {
-	case tie == nil:
-	case c.selectsElsewhere(pod, refusals):
+	case volume == nil:
+	case selectsElsewhere(c, pod, refusals):
 		f = stuck(SelectorAgainstDisk, podRef(pod),
-			fmt.Sprintf("%s is %s, and the pod's nodeSelector or node affinity admits only nodes elsewhere.", capital(diskName(tie)), c.place(tie)))
+			fmt.Sprintf("%s is %s, and the pod's nodeSelector or node affinity admits only nodes elsewhere.", capital(diskName(volume)), placeOf(c, volume)))
 	default:
-		f.Summary = fmt.Sprintf("%s is %s, and no node there takes this pod.", capital(diskName(tie)), c.place(tie))
+		f.Summary = fmt.Sprintf("%s is %s, and no node there takes this pod.", capital(diskName(volume)), placeOf(c, volume))
 	}
-	f = f.with(c.refusalLines(pod, refusals)...)
-	if others := len(c.snapshot.Nodes()) - len(refusals); others > 0 {
+	f = f.with(refusalLines(c, pod, refusals)...)
+	if others := len(c.Nodes()) - len(refusals); others > 0 {
 		f = f.with("(" + count(others, "other node") + " cannot reach the disk.)")
 	}
-	f.Fixes = c.remedies(pod, refusals)
-	if why := c.roomComing(pod, refusals); why != "" {
+	f.Fixes = remedies(c, pod, refusals)
+	if why := roomComing(c, pod, refusals); why != "" {
 		f.Outlook = Waiting
 		f = f.with(why)
 	}
-	if c.staleRevision(pod) {
-		f.Fixes = append([]Fix{{c.deletePod(pod,
+	if staleRevision(c, pod) {
+		f.Fixes = append([]Fix{{deletePod(c, pod,
 			"Its StatefulSet has a newer template, and does not replace a stuck pod by itself. Delete the pod.")}}, f.Fixes...)
 	}
-	return append([]Finding{f}, c.deadNeighbours(refusals)...)
-}
-
-// tie returns the volume that leaves a pod the fewest nodes, or nil if none has a place.
-func (c *Cluster) tie(pod *topology.Pod) *topology.Volume {
-	volumes := slices.DeleteFunc(c.volumesOf(pod), func(v *topology.Volume) bool { return c.place(v) == "" })
-	if len(volumes) == 0 {
-		return nil
-	}
-	return slices.MinFunc(volumes, func(a, b *topology.Volume) int {
-		return cmp.Compare(len(c.reach(a.Affinity)), len(c.reach(b.Affinity)))
-	})
+	return append([]Finding{f}, antiAffinityWithDeadPod(c, refusals)...)
 }
 
 // selectsElsewhere reports whether a pod's selectors admit some node, and none that its disks reach.
-func (c *Cluster) selectsElsewhere(pod *topology.Pod, refusals []refusal) bool {
-	spec := &c.pods[pod.Key()].Spec
+func selectsElsewhere(c *Cluster, pod *topology.Pod, refusals []refusal) bool {
+	spec := &c.PodObject(pod).Spec
 	return !slices.ContainsFunc(refusals, func(r refusal) bool { return !r.has(topology.NodeSelector, topology.NodeAffinity) }) &&
-		slices.ContainsFunc(c.reach(requiredAffinity(spec)), func(n *topology.Node) bool { return topology.Term(spec.NodeSelector).Matches(n.Labels) })
+		slices.ContainsFunc(c.Reach(requiredAffinity(spec)), func(n *topology.Node) bool { return topology.Term(spec.NodeSelector).Matches(n.Labels) })
 }
 
 // roomComing says how a node is about to be free for a pod, if one is.
-func (c *Cluster) roomComing(pod *topology.Pod, refusals []refusal) string {
-	if nominated := c.pods[pod.Key()].Status.NominatedNodeName; nominated != "" {
+func roomComing(c *Cluster, pod *topology.Pod, refusals []refusal) string {
+	if nominated := c.PodObject(pod).Status.NominatedNodeName; nominated != "" {
 		return "The scheduler is making room on " + nominated + "."
 	}
 	for _, r := range refusals {
-		leaving := slices.DeleteFunc(slices.Clone(c.snapshot.PodsOn(r.node.Name)), func(p *topology.Pod) bool {
-			return !p.Terminating || c.late(c.pods[p.Key()].DeletionTimestamp.Time)
+		leaving := slices.DeleteFunc(slices.Clone(c.PodsOn(r.node.Name)), func(p *topology.Pod) bool {
+			return !p.Terminating || late(c, c.PodObject(p).DeletionTimestamp.Time)
 		})
 		if !r.node.Ready || len(leaving) == 0 {
 			continue
 		}
-		world := c.snapshot.WhatIf()
+		world := c.WhatIf()
 		for _, other := range leaving {
 			world.Move(other, nil)
 		}
 		if world.Fit(pod).Allows(r.node) {
-			return fmt.Sprintf("%s can take it once %s has shut down.", r.node.Name, list(each(sortedPods(leaving), podName)))
+			return fmt.Sprintf("%s can take it once %s has shut down.", r.node.Name, list(each(cluster.SortedPods(leaving), podName)))
 		}
 	}
 	return ""
 }
 
-// deadNeighbours explains anti-affinity with a pod that is only still there because its node is down.
-func (c *Cluster) deadNeighbours(refusals []refusal) []Finding {
+// antiAffinityWithDeadPod explains anti-affinity with a pod that is only still there because its node is down.
+func antiAffinityWithDeadPod(c *Cluster, refusals []refusal) []Finding {
 	var findings []Finding
 	for _, r := range refusals {
 		for _, obstacle := range r.obstacles {
-			if other := c.podNamed(obstacle); other != nil && r.node.Ready {
-				if node := c.snapshot.Node(other.Node); node != nil && !node.Ready {
-					findings = append(findings, c.keptOnDownNode(other, node)...)
+			if other := podNamed(c, obstacle); other != nil && r.node.Ready {
+				if node := c.Node(other.Node); node != nil && !node.Ready {
+					findings = append(findings, keptOnDownNode(c, other, node)...)
 				}
 			}
 		}
@@ -308,8 +266,8 @@ func (c *Cluster) deadNeighbours(refusals []refusal) []Finding {
 	return findings
 }
 
-func (c *Cluster) staleRevision(pod *topology.Pod) bool {
-	set := c.workloadOf(pod).statefulSet
-	revision := c.pods[pod.Key()].Labels[appsv1.StatefulSetRevisionLabel]
+func staleRevision(c *Cluster, pod *topology.Pod) bool {
+	set := c.WorkloadOf(pod).StatefulSet
+	revision := c.PodObject(pod).Labels[appsv1.StatefulSetRevisionLabel]
 	return pod.Node == "" && set != nil && set.Status.UpdateRevision != "" && revision != "" && revision != set.Status.UpdateRevision
 }

@@ -1,6 +1,8 @@
 package diagnose
 
-import "github.com/csi-zonekeeper/csi-zonekeeper/topology"
+import (
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+)
 
 // ZoneLine counts what one zone holds. A disk of several zones counts in each.
 type ZoneLine struct {
@@ -12,7 +14,7 @@ type ZoneLine struct {
 	Workloads  int     `json:"workloads"`
 }
 
-func (s scope) zoneLines() []ZoneLine {
+func zoneLines(c *Cluster, s scope) []ZoneLine {
 	lines := map[string]*ZoneLine{}
 	nowhere := &ZoneLine{}
 	lineOf := func(zone string, known bool) *ZoneLine {
@@ -24,8 +26,8 @@ func (s scope) zoneLines() []ZoneLine {
 		}
 		return lines[zone]
 	}
-	for _, node := range s.snapshot.Nodes() {
-		zone, known := s.nodeZones[node.Name]
+	for _, node := range c.Nodes() {
+		zone, known := c.ZoneOfNode(node.Name)
 		line := lineOf(zone, known)
 		line.Nodes++
 		if node.Ready {
@@ -34,22 +36,22 @@ func (s scope) zoneLines() []ZoneLine {
 	}
 	type presence struct {
 		line     *ZoneLine
-		workload *workload
+		workload *cluster.Workload
 	}
 	counted := map[presence]bool{}
-	for volume := range s.snapshot.Volumes() {
+	for volume := range c.Volumes() {
 		if !s.covers(volume.Claim.Namespace) {
 			continue
 		}
-		zones := s.nodeZonesOf(volume)
+		zones := c.NodeZonesOf(volume)
 		for i := range max(len(zones), 1) {
 			line := nowhere
 			if len(zones) > 0 {
 				line = lineOf(zones[i], true)
 			}
 			line.Disks++
-			for _, pod := range s.usersOf(volume) {
-				if p := (presence{line, s.workloadOf(pod)}); !counted[p] {
+			for _, pod := range c.UsersOf(volume) {
+				if p := (presence{line, c.WorkloadOf(pod)}); !counted[p] {
 					counted[p] = true
 					line.Workloads++
 				}
@@ -64,15 +66,4 @@ func (s scope) zoneLines() []ZoneLine {
 		table = append(table, *nowhere)
 	}
 	return table
-}
-
-// nodeZonesOf gives a volume's zones the names that nodes have for them, which its driver may not share.
-func (c *Cluster) nodeZonesOf(volume *topology.Volume) []string {
-	zones := c.zonesOfVolume(volume)
-	if nodes := c.reach(volume.Affinity); len(zones) == 1 && len(nodes) > 0 && volume.Affinity != nil {
-		if zone, found := c.nodeZones[nodes[0].Name]; found && zone == c.nodeZones[nodes[len(nodes)-1].Name] {
-			return []string{zone}
-		}
-	}
-	return zones
 }

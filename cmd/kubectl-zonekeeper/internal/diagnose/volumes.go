@@ -6,31 +6,13 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
-
-// reach returns the nodes that a volume's affinity admits, by name. The slice is shared.
-func (c *Cluster) reach(affinity *v1.NodeSelector) []*topology.Node {
-	if affinity == nil {
-		return c.snapshot.Nodes()
-	}
-	key := selectorText(affinity)
-	nodes, known := c.reached[key]
-	if !known {
-		selector := nodeaffinity.NewLazyErrorNodeSelector(affinity)
-		for _, node := range c.snapshot.Nodes() {
-			if matches, _ := selector.Match(c.nodes[node.Name]); matches {
-				nodes = append(nodes, node)
-			}
-		}
-		c.reached[key] = nodes
-	}
-	return nodes
-}
 
 // successorKey returns the label that has replaced a beta one. These are the only changes that the API allows to
 // a volume's affinity.
@@ -62,109 +44,104 @@ func renamed(affinity *v1.NodeSelector) (*v1.NodeSelector, []string) {
 	return affinity, distinct(old)
 }
 
-// outdated reports a volume whose affinity has beta keys: as a note while every node still has them, and otherwise
+// outdatedAffinity reports a volume whose affinity has beta keys: as a note while every node still has them, and otherwise
 // as a risk.
-func (c *Cluster) outdated(volume *topology.Volume) (Finding, bool) {
+func outdatedAffinity(c *Cluster, volume *topology.Volume) []Finding {
 	current, old := renamed(volume.Affinity)
-	stored := c.volumes[volume.Name].Spec.NodeAffinity
+	stored := c.VolumeObject(volume.Name).Spec.NodeAffinity
 	if len(old) == 0 || stored == nil {
-		return Finding{}, false
+		return nil
 	}
-	now, after := c.reach(volume.Affinity), c.reach(current)
+	now, after := c.Reach(volume.Affinity), c.Reach(current)
 	f := volumeRef(volume).finding(PVAffinityOutdated, Risk, fmt.Sprintf("PV %s requires %s, ", volume.Name, selectorText(volume.Affinity)))
-	switch unlabelled := slices.IndexFunc(old, func(key string) bool { return len(c.labelValues[key]) == 0 }); {
+	switch unlabelled := slices.IndexFunc(old, func(key string) bool { return len(c.LabelValues(key)) == 0 }); {
 	case unlabelled >= 0:
 		f.Summary += "and no node has the label " + old[unlabelled] + " any more."
 	case len(after) > len(now):
 		lacking := slices.DeleteFunc(slices.Clone(after), func(n *topology.Node) bool { return slices.Contains(now, n) })
 		f.Summary += "a beta label that is missing from " + list(each(lacking, nodeName)) + "."
 	case len(after) < len(now):
-		return Finding{}, false // The new labels are the ones that are missing.
+		return nil // The new labels are the ones that are missing.
 	default:
 		f.Severity = Note
 		f.Summary += "a beta label that newer nodes may not have."
 	}
 	patched, _ := renamed(stored.Required)
-	return f.fix(Step{
+	return []Finding{f.fix(Step{
 		"Rename the key, the one change that the API allows. Nothing happens to the disk.",
 		c.patch(volumeRef(volume), "spec.nodeAffinity.required", patched),
-	}).fix(Step{Text: "Before Kubernetes 1.27, give every node the label " + list(old) + " instead."}), true
+	}).fix(Step{Text: "Before Kubernetes 1.27, give every node the label " + list(old) + " instead."})}
 }
 
-// unreachable reports a volume that no node can use, Ready or not.
-func (c *Cluster) unreachable(volume *topology.Volume) (Finding, bool) {
-	if len(c.reach(volume.Affinity)) > 0 || volume.Affinity == nil {
-		return Finding{}, false
+// unreachableVolume reports a PV that no node can use, Ready or not.
+func unreachableVolume(c *Cluster, volume *topology.Volume) []Finding {
+	if len(c.Reach(volume.Affinity)) > 0 || volume.Affinity == nil {
+		return nil
 	}
-	if f, found := c.outdated(volume); found && f.Severity == Risk {
-		f.Severity, f.Outlook = Down, Stuck
-		return f, true
+	if outdated := outdatedAffinity(c, volume); len(outdated) > 0 && outdated[0].Severity == Risk {
+		return []Finding{outdated[0].asOutage()}
 	}
-	if zones := c.zonesOfVolume(volume); len(zones) > 0 && len(localTo(volume)) == 0 && len(c.nodesIn(volume.Driver, zones)) == 0 {
-		return c.emptyZone(zones, nil).with(capital(diskName(volume)) + " is there."), true
+	if findings := zoneWithoutNode(c, volume); len(findings) > 0 {
+		return findings
 	}
 	f := stuck(PVAffinityUnmatched, volumeRef(volume),
 		fmt.Sprintf("PV %s (%s) requires %s, and no node matches.", volume.Name, diskName(volume), selectorText(volume.Affinity)))
-	if nodes := localTo(volume); len(nodes) > 0 {
-		return f.with("It is local to " + list(nodes) + ", and its data cannot move.").
+	if nodes := cluster.LocalTo(volume); len(nodes) > 0 {
+		return []Finding{f.with("It is local to " + list(nodes) + ", and its data cannot move.").
 			fix(Step{Text: "Bring that node back, under the same name."}).
-			fix(Step{Text: "If the data is lost or has a replica, delete the claim and then the pod, for an empty volume elsewhere."}), true
+			fix(Step{Text: "If the data is lost or has a replica, delete the claim and then the pod, for an empty volume elsewhere."})}
 	}
-	for _, e := range requirements(volume.Affinity) {
-		if values := sortedKeys(c.labelValues[e.Key]); len(values) == 0 {
+	for _, e := range cluster.Requirements(volume.Affinity) {
+		if values := c.LabelValues(e.Key); len(values) == 0 {
 			f = f.with("No node has the label " + e.Key + ".")
-		} else if e.Operator == v1.NodeSelectorOpIn && !slices.ContainsFunc(e.Values, func(v string) bool { return c.labelValues[e.Key][v] }) {
+		} else if e.Operator == v1.NodeSelectorOpIn && disjoint(e.Values, values) {
 			f = f.with("For " + e.Key + ", nodes have " + list(values) + ".")
 		}
 	}
-	return f.fix(Step{Text: "Give those labels to the nodes that can reach the disk. A driver sets its own when its node pod registers."}).
-		fix(Step{Text: "Affinity cannot be changed: set the PV's reclaim policy to Retain, and create it and its claim again with the right one."}), true
+	return []Finding{f.fix(Step{Text: "Give those labels to the nodes that can reach the disk. A driver sets its own when its node pod registers."}).
+		fix(Step{Text: "Affinity cannot be changed: set the PV's reclaim policy to Retain, and create it and its claim again with the right one."})}
 }
 
-func (c *Cluster) nodesIn(driver string, zones []string) []*topology.Node {
-	return slices.DeleteFunc(slices.Clone(c.snapshot.Nodes()), func(node *topology.Node) bool {
-		zone, found := c.zonesOf(driver).OfNode(node)
-		return !found || !slices.Contains(zones, zone)
-	})
-}
-
-// emptyZone reports zones whose nodes, if they have any, are all down.
-func (c *Cluster) emptyZone(zones []string, down []*topology.Node) Finding {
-	summary := "There is no node in " + inWords(zones) + ", and a disk cannot leave its zone."
-	if len(down) > 0 {
-		summary = "No node in " + inWords(zones) + " is Ready, and a disk cannot leave its zone."
+// zoneWithoutNode reports a PV in a zone whose nodes, if it has any, are all down.
+func zoneWithoutNode(c *Cluster, volume *topology.Volume) []Finding {
+	zones, known := c.ZonesOfVolume(volume), c.ZonesOf(volume.Driver)
+	if len(zones) == 0 || len(cluster.LocalTo(volume)) > 0 || known.Ready.HasAny(zones...) {
+		return nil
 	}
-	f := stuck(ZoneNoNode, ref{kind: "zone", name: strings.Join(zones, ",")}, summary).
-		with(each(down, func(n *topology.Node) string { return n.Name + " " + c.state(n) + "." })...).
-		fix(Step{Text: "Add a node in " + inWords(zones) + ". An autoscaler can, if it has a node group there."})
-	if len(down) > 0 {
-		f = f.fix(Step{Text: "Repair " + down[0].Name + ", and unfence it if it is fenced."})
+	f := stuck(ZoneNoNode, ref{kind: "zone", name: strings.Join(zones, ",")}, "There is no node in "+zonesText(zones...)+", and a disk cannot leave its zone.").
+		fix(Step{Text: "Add a node in " + zonesText(zones...) + ". An autoscaler can, if it has a node group there."})
+	if i := slices.IndexFunc(zones, func(zone string) bool { return len(known.Members[zone]) > 0 }); i >= 0 {
+		down := known.Members[zones[i]]
+		f.Summary = "No node in " + zonesText(zones...) + " is Ready, and a disk cannot leave its zone."
+		f = f.with(each(down[:min(len(down), mostNamed)], func(n *topology.Node) string { return n.Name + " " + nodeState(c, n) + "." })...).
+			fix(Step{Text: "Repair " + down[0].Name + ", and unfence it if it is fenced."})
 	}
-	return f.fix(Step{Text: "If the zone is gone for good, restore a snapshot or backup to a new claim in another zone."})
+	return []Finding{f.with(capital(diskName(volume)) + " is there.").
+		fix(Step{Text: "If the zone is gone for good, restore a snapshot or backup to a new claim in another zone."})}
 }
 
 // lacksAffinity reports whether a volume may be tied to a zone that the scheduler does not know.
-func (c *Cluster) lacksAffinity(volume *topology.Volume) bool {
-	if volume.Affinity != nil || len(c.zonesOfVolume(volume)) > 0 || !c.zonal(volume.Driver) {
+func lacksAffinity(c *Cluster, volume *topology.Volume) bool {
+	if volume.Affinity != nil || len(c.ZonesOfVolume(volume)) > 0 || !c.Zonal(volume.Driver) {
 		return false
 	}
-	declared, _ := policy.Of(c.snapshot.Class(volume.Class), "") // A bad key is a finding of its own.
+	declared, _ := policy.Of(c.Class(volume.Class), "") // A bad key is a finding of its own.
 	reach := policy.ProfileOf(volume.Driver).ReachOfVolume(declared.Zones, volume)
 	return reach == policy.ZonesSingle || reach == policy.ZonesAuto && volume.SingleNode
 }
 
 // mayBeElsewhere is false where there is proof that a disk is in a node's zone.
-func (c *Cluster) mayBeElsewhere(volume *topology.Volume, name string) bool {
-	node := c.snapshot.Node(name)
+func mayBeElsewhere(c *Cluster, volume *topology.Volume, name string) bool {
+	node := c.Node(name)
 	if node == nil {
 		return true
 	}
-	zone, _ := c.zonesOf(volume.Driver).OfNode(node)
-	return !slices.Contains(placement.Prove(c.snapshot, volume, nil).Zones, zone)
+	zone, _ := c.ZonesOf(volume.Driver).OfNode(node)
+	return !slices.Contains(placement.Prove(c.Snapshot(), volume, nil).Zones, zone)
 }
 
-func (c *Cluster) addAffinity(volume *topology.Volume) Fix {
-	proof := placement.Prove(c.snapshot, volume, nil)
+func addAffinity(c *Cluster, volume *topology.Volume) Fix {
+	proof := placement.Prove(c.Snapshot(), volume, nil)
 	if proof.Affinity != nil {
 		return Fix{{"Add the affinity: " + proof.Why + ".", c.patch(volumeRef(volume), "spec.nodeAffinity.required", proof.Affinity)}}
 	}
@@ -173,8 +150,8 @@ func (c *Cluster) addAffinity(volume *topology.Volume) Fix {
 	if proof.Why != "" {
 		lookUp += " " + capital(proof.Why) + "."
 	}
-	key := c.zonesOf(volume.Driver).Keys()[0]
-	if len(c.labelValues[key]) == 0 {
+	key := c.ZonesOf(volume.Driver).Keys()[0]
+	if len(c.LabelValues(key)) == 0 {
 		key = v1.LabelTopologyZone
 	}
 	command := c.patch(volumeRef(volume), "spec.nodeAffinity.required", v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{{
@@ -186,28 +163,22 @@ func (c *Cluster) addAffinity(volume *topology.Volume) Fix {
 	return Fix{{Text: lookUp}, {add, command}}
 }
 
-// volumeRisks looks at a volume whatever its pods do.
-func (c *Cluster) volumeRisks(volume *topology.Volume) []Finding {
-	if f, found := c.unreachable(volume); found {
-		// With a pod that needs it, the same finding is an outage.
-		f.Severity, f.Outlook = Risk, ""
-		return []Finding{f}
+func missingAffinity(c *Cluster, volume *topology.Volume) []Finding {
+	if c.Attachable(volume.Driver) && !c.ZonesOf(volume.Driver).OwnKey && !c.Has(inventory.Registration) && !lacksAffinity(c, volume) {
+		return lacks(c, inventory.Registration)
 	}
-	if f, found := c.outdated(volume); found {
-		return []Finding{f}
-	}
-	if !c.lacksAffinity(volume) {
+	if !lacksAffinity(c, volume) {
 		return nil
 	}
 	f := volumeRef(volume).finding(PVNoAffinity, Risk,
 		fmt.Sprintf("PV %s has no node affinity, so its next pod may be sent to a zone where the disk cannot be attached.", volume.Name))
-	if c.zonesOf(volume.Driver).count < 2 {
+	if len(c.ZonesOf(volume.Driver).Members) < 2 {
 		f.Severity = Note
 	}
-	for _, attachment := range c.snapshot.AttachmentsOf(volume.Disk) {
+	for _, attachment := range c.AttachmentsOf(volume.Disk) {
 		if attachment.Attached {
-			f = f.with("It is attached to " + c.located(attachment.Node) + " now.")
+			f = f.with("It is attached to " + located(c, attachment.Node) + " now.")
 		}
 	}
-	return []Finding{f.fix(c.addAffinity(volume)...)}
+	return []Finding{f.fix(addAffinity(c, volume)...)}
 }

@@ -1,13 +1,18 @@
 package diagnose
 
 import (
-	"encoding/json"
+	"cmp"
 	"fmt"
-	"regexp"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 // ref is an object as kubectl names it.
@@ -19,14 +24,16 @@ func (r ref) finding(id ID, severity Severity, summary string) Finding {
 	return Finding{ID: id, Severity: severity, Subject: r.String(), Namespace: r.namespace, Summary: summary}
 }
 
+// mostNamed is how many things a sentence names.
+const mostNamed = 6
+
 // list joins names as a sentence does, and counts those past the first few.
 func list(names []string) string {
-	const most = 6
 	switch n := len(names); {
 	case n <= 1:
 		return strings.Join(names, "")
-	case n > most:
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most-1], ", "), n-most+1)
+	case n > mostNamed:
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:mostNamed-1], ", "), n-mostNamed+1)
 	default:
 		return strings.Join(names[:n-1], ", ") + " and " + names[n-1]
 	}
@@ -47,8 +54,8 @@ func each[T any](values []T, name func(T) string) []string {
 	return names
 }
 
-func (c *Cluster) age(since time.Time) string {
-	elapsed := max(c.inventory.Now.Sub(since), 0)
+func age(c *Cluster, since time.Time) string {
+	elapsed := max(c.Since(since), 0)
 	if elapsed >= 2*time.Minute {
 		elapsed = elapsed.Round(time.Minute)
 	}
@@ -63,47 +70,88 @@ func excerpt(message string) string {
 	return fmt.Sprintf(`"%.400s"`, strings.Join(strings.Fields(message), " "))
 }
 
-var plainWord = regexp.MustCompile(`^[A-Za-z0-9_./][A-Za-z0-9_./:=@+,-]*$`)
+func podRef(pod *topology.Pod) ref          { return ref{cluster.KindPod, pod.Namespace, pod.Name} }
+func claimRef(claim *topology.Claim) ref    { return ref{kindClaim, claim.Namespace, claim.Name} }
+func volumeRef(volume *topology.Volume) ref { return ref{kind: "pv", name: volume.Name} }
+func nodeRef(name string) ref               { return ref{kind: "node", name: name} }
+func classRef(name string) ref              { return ref{kind: "sc", name: name} }
+func workloadRef(w *cluster.Workload) ref   { return ref{w.Kind, w.Namespace, w.Name} }
 
-// Quote makes one shell word of a value, and one that no command takes for a flag.
-func Quote(value string) string {
-	if plainWord.MatchString(value) {
-		return value
+func diskRef(d cluster.Disk) ref {
+	switch {
+	case d.Volume == nil:
+		return ref{kind: "disk", name: d.Handle}
+	case d.Volume.Claim.Name == "":
+		return volumeRef(d.Volume)
 	}
-	if strings.HasPrefix(value, "-") {
-		value = `\` + value // No valid name starts so.
-	}
-	return "'" + strings.ReplaceAll(value, "'", `'\''`) + "'"
+	return ref{kindClaim, d.Volume.Claim.Namespace, d.Volume.Claim.Name}
 }
 
-// kubectl returns a command for the cluster under diagnosis. Every value is quoted.
-func (c *Cluster) kubectl(format string, values ...string) string {
-	words := make([]any, len(values))
-	for i, value := range values {
-		words[i] = Quote(value)
+func podName(pod *topology.Pod) string    { return pod.Name }
+func podKey(pod *topology.Pod) string     { return pod.Key().String() }
+func nodeName(node *topology.Node) string { return node.Name }
+
+func sortedKeys[V any](entries map[string]V) []string { return slices.Sorted(maps.Keys(entries)) }
+
+// diskName calls a volume by its PVC, which is the name that people know.
+func diskName(volume *topology.Volume) string {
+	if volume.Claim.Name == "" {
+		return "PV " + volume.Name
 	}
-	return strings.Join(append([]string{"kubectl", fmt.Sprintf(format, words...)}, c.flags...), " ")
+	return "claim " + volume.Claim.Name
 }
 
-// on returns a command about one object, with the given arguments after its name.
-func (c *Cluster) on(verb string, about ref, format string, values ...string) string {
-	target := Quote(about.kind) + " " + Quote(about.name)
-	if about.namespace != "" {
-		target += " -n " + Quote(about.namespace)
+func diskText(d cluster.Disk) string {
+	if d.Volume == nil {
+		return "disk " + d.Handle
 	}
-	return c.kubectl(strings.TrimSpace(verb+" "+strings.ReplaceAll(target, "%", "%%")+" "+format), values...)
+	return diskName(d.Volume)
 }
 
-// patch returns the command that sets the field at a dotted path. A nil value removes it.
-func (c *Cluster) patch(about ref, path string, value any) string {
-	body, err := json.Marshal(value)
-	if err != nil {
-		panic(err) // The values are API types.
+// placeOf says where a volume is, as "in zone a" or "on node n", or returns "" if it could be anywhere.
+func placeOf(c *Cluster, volume *topology.Volume) string {
+	if nodes := cluster.LocalTo(volume); len(nodes) > 0 {
+		return "on node " + list(nodes)
 	}
-	keys := strings.Split(path, ".")
-	return c.on("patch", about, "--type=merge -p %s", `{"`+strings.Join(keys, `":{"`)+`":`+string(body)+strings.Repeat("}", len(keys)))
+	if zones := c.ZonesOfVolume(volume); len(zones) > 0 {
+		return "in " + zonesText(zones...)
+	}
+	if volume.Affinity != nil {
+		return "tied to nodes with " + selectorText(volume.Affinity)
+	}
+	return ""
 }
 
-func (c *Cluster) describe(about ref) Step {
-	return Step{"Read its Events.", c.on("describe", about, "")}
+func zonesText(zones ...string) string {
+	names := each(zones, func(zone string) string { return cmp.Or(zone, `""`) })
+	if len(zones) == 1 {
+		return "zone " + names[0]
+	}
+	return "zones " + list(names)
 }
+
+// located is a node's name with its zone.
+func located(c *Cluster, node string) string {
+	if zone, found := c.ZoneOfNode(node); found {
+		return node + " (" + zonesText(zone) + ")"
+	}
+	return node
+}
+
+func selectorText(selector *v1.NodeSelector) string {
+	return strings.Join(each(selector.NodeSelectorTerms, func(term v1.NodeSelectorTerm) string {
+		return cmp.Or(strings.Join(each(slices.Concat(term.MatchExpressions, term.MatchFields), requirementText), ", "), "an empty term")
+	}), " or ")
+}
+
+func requirementText(e v1.NodeSelectorRequirement) string {
+	switch {
+	case e.Operator == v1.NodeSelectorOpIn && len(e.Values) == 1:
+		return e.Key + "=" + e.Values[0]
+	case len(e.Values) == 0:
+		return e.Key + " " + string(e.Operator)
+	}
+	return e.Key + " " + string(e.Operator) + " (" + strings.Join(e.Values, ",") + ")"
+}
+
+func capital(text string) string { return strings.ToUpper(text[:1]) + text[1:] }

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -100,7 +101,7 @@ func (w *world) addNode(name string) {
 }
 
 func (w *world) registration(node string) *storagev1.CSINode {
-	return byName[*storagev1.CSINode](&w.Inventory)[node]
+	return cluster.Object[*storagev1.CSINode](cluster.New(&w.Inventory), "", node)
 }
 
 func (w *world) kill(names ...string) {

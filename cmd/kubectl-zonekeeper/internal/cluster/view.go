@@ -1,0 +1,173 @@
+// Package cluster is a read-only view of a cluster: an inventory, indexed for the questions that the plugin asks.
+package cluster
+
+import (
+	"cmp"
+	"iter"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+)
+
+// reader is the part of a snapshot that a View passes on as it is.
+type reader interface {
+	Nodes() []*topology.Node
+	Node(name string) *topology.Node
+	DriverOn(node, driver string) *storagev1.CSINodeDriver
+	Pod(key types.NamespacedName) *topology.Pod
+	PodsOn(node string) []*topology.Pod
+	PodsUsing(claim *topology.Claim) []*topology.Pod
+	Class(name string) *topology.Class
+	Classes() iter.Seq[*topology.Class]
+	Claim(key types.NamespacedName) *topology.Claim
+	Claims() iter.Seq[*topology.Claim]
+	ClaimsOf(pod *topology.Pod) []*topology.Claim
+	Volume(name string) *topology.Volume
+	Volumes() iter.Seq[*topology.Volume]
+	VolumesOf(disk topology.Disk) []*topology.Volume
+	Attachments() iter.Seq[*topology.Attachment]
+	AttachmentsOn(node string) []*topology.Attachment
+	AttachmentsOf(disk topology.Disk) []*topology.Attachment
+	WhatIf() *topology.WhatIf
+}
+
+// View answers questions about one inventory. It caches some answers, so use it from one goroutine.
+type View struct {
+	reader
+	Inventory *inventory.Inventory
+
+	snapshot *topology.Snapshot
+	// scratch is a second snapshot of the same objects, which each Trial changes and restores.
+	scratch func() *topology.Snapshot
+	objects map[objectKey]inventory.Object
+	// namespaces holds those of which some pod or PVC is known.
+	namespaces map[string]bool
+	workloads  map[workloadKey]*Workload
+	zones      zoneIndex
+	stranded   cache[string, map[*topology.Pod]bool]
+}
+
+type objectKey struct {
+	kind inventory.Kind
+	types.NamespacedName
+}
+
+// cache remembers the answers to one question.
+type cache[K comparable, V any] map[K]V
+
+func (c cache[K, V]) get(key K, compute func() V) V {
+	value, known := c[key]
+	if !known {
+		value = compute()
+		c[key] = value
+	}
+	return value
+}
+
+// New indexes an inventory.
+func New(inv *inventory.Inventory) *View {
+	v := &View{
+		Inventory: inv, snapshot: topology.NewSnapshot(), namespaces: map[string]bool{},
+		objects: map[objectKey]inventory.Object{}, stranded: cache[string, map[*topology.Pod]bool]{},
+	}
+	v.reader = v.snapshot
+	var trimmed []topology.Object
+	put := func(object inventory.Object) {
+		if t := topology.Trim(object); t != nil {
+			trimmed = append(trimmed, t)
+			v.snapshot.Put(t)
+		}
+	}
+	for _, object := range inv.Objects {
+		put(object)
+		kind := kindOf(object)
+		v.objects[objectKey{kind, types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}}] = object
+		if kind == inventory.Pod || kind == inventory.Claim {
+			v.namespaces[object.GetNamespace()] = true
+		}
+	}
+	for _, attachment := range v.inferredAttachments() {
+		put(attachment)
+	}
+	v.scratch = sync.OnceValue(func() *topology.Snapshot {
+		scratch := topology.NewSnapshot()
+		for _, t := range trimmed {
+			scratch.Put(t)
+		}
+		return scratch
+	})
+	v.indexZones()
+	v.indexWorkloads()
+	return v
+}
+
+// Snapshot returns what the decisions in package topology take. Do not change it.
+func (v *View) Snapshot() *topology.Snapshot { return v.snapshot }
+
+// Since returns how long ago a moment was, when the inventory was taken.
+func (v *View) Since(moment time.Time) time.Duration { return v.Inventory.Now.Sub(moment) }
+
+// Has reports whether objects of a kind would be known if they existed.
+func (v *View) Has(kind inventory.Kind) bool { return v.Inventory.Has(kind) }
+
+// HasIn is Has for one namespace, which a dump or the user's rights may leave out.
+func (v *View) HasIn(kind inventory.Kind, namespace string) bool {
+	if only, confined := v.Inventory.Confined[kind]; confined {
+		return only == namespace
+	}
+	return v.Has(kind) && !v.LeavesOut(namespace)
+}
+
+// LeavesOut reports whether the input is a dump with no pod or PVC of a namespace.
+func (v *View) LeavesOut(namespace string) bool { return !v.Inventory.Live && !v.namespaces[namespace] }
+
+// kindOf relies on each API type being named after its kind.
+func kindOf(object inventory.Object) inventory.Kind {
+	return inventory.Kind(reflect.TypeOf(object).Elem().Name())
+}
+
+// Object returns the API object of a type and name, for what the snapshot leaves out. It is nil if there is none.
+func Object[T inventory.Object](v *View, namespace, name string) T {
+	var object T
+	object, _ = v.objects[objectKey{kindOf(object), types.NamespacedName{Namespace: namespace, Name: name}}].(T)
+	return object
+}
+
+// NodeObject returns the named Node, or nil.
+func (v *View) NodeObject(name string) *v1.Node { return Object[*v1.Node](v, "", name) }
+
+// NodeLease returns the Lease that a node's kubelet renews, or nil.
+func (v *View) NodeLease(name string) *coordinationv1.Lease {
+	return Object[*coordinationv1.Lease](v, v1.NamespaceNodeLease, name)
+}
+
+// PodObject returns the whole of a pod.
+func (v *View) PodObject(pod *topology.Pod) *v1.Pod {
+	return Object[*v1.Pod](v, pod.Namespace, pod.Name)
+}
+
+// ClaimObject returns the named PVC, or nil.
+func (v *View) ClaimObject(key types.NamespacedName) *v1.PersistentVolumeClaim {
+	return Object[*v1.PersistentVolumeClaim](v, key.Namespace, key.Name)
+}
+
+// VolumeObject returns the named PV, or nil.
+func (v *View) VolumeObject(name string) *v1.PersistentVolume {
+	return Object[*v1.PersistentVolume](v, "", name)
+}
+
+// SortedPods returns a copy of a list, by namespace and name.
+func SortedPods(pods []*topology.Pod) []*topology.Pod {
+	return slices.SortedFunc(slices.Values(pods), func(a, b *topology.Pod) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+}

@@ -1,0 +1,91 @@
+package diagnose
+
+import (
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+)
+
+// A rule looks at one object. It returns nothing if all is well, and a finding from gaps.go if the input lacks what it needs.
+type rule[T any] func(*Cluster, T) []Finding
+
+// allOf applies every rule.
+func allOf[T any](rules ...rule[T]) rule[T] {
+	return func(c *Cluster, object T) []Finding {
+		var findings []Finding
+		for _, r := range rules {
+			findings = append(findings, r(c, object)...)
+		}
+		return findings
+	}
+}
+
+// firstOf stops at the first rule that finds something.
+func firstOf[T any](rules ...rule[T]) rule[T] {
+	return func(c *Cluster, object T) []Finding {
+		for _, r := range rules {
+			if findings := r(c, object); len(findings) > 0 {
+				return findings
+			}
+		}
+		return nil
+	}
+}
+
+// needing is the rule that a kind must be known.
+func needing[T any](kind inventory.Kind) rule[T] {
+	return func(c *Cluster, _ T) []Finding { return lacks(c, kind) }
+}
+
+// blockers returns everything that keeps a pod from running, and nothing for one that runs or has completed.
+func blockers(c *Cluster, pod *topology.Pod) []Finding {
+	return affecting(podRule(c, pod)(c, pod), pod)
+}
+
+// podRule chooses the rules by how far a pod has come.
+func podRule(c *Cluster, pod *topology.Pod) rule[*topology.Pod] {
+	nodes := needing[*topology.Pod](inventory.Node)
+	switch node := c.Node(pod.Node); {
+	case pod.Finished && !pod.Terminating:
+		return containerProblems
+	case pod.Node == "" && pod.Terminating:
+		return terminatingPod
+	case pod.Node == "":
+		return firstOf(allOf(claimBlockers, firstOf(nodes, unschedulable), diskHeldInAdvance, schedulingGates), notScheduled)
+	case node == nil && c.Has(inventory.Node):
+		return onDeletedNode
+	case node != nil && !node.Ready:
+		return allOf(heldOnDownNode, failingDetaches, replacementUnschedulable)
+	case pod.Terminating:
+		return allOf(nodes, terminatingPod)
+	case hasMounted(c.PodObject(pod)):
+		return allOf(nodes, containerProblems)
+	}
+	return firstOf(allOf(nodes, claimBlockers, firstOf(wrongNode, waitingForDisks)), containerProblems)
+}
+
+// The rules below look for what the next failure, rollout or new PVC would break.
+
+func workloadRisks(c *Cluster, w *cluster.Workload) []Finding {
+	if !w.HasDisks() || w.Kind == cluster.KindDaemonSet || len(livePods(w)) == 0 && w.Replicas() == 0 {
+		return nil
+	}
+	return affecting(allOf(fenceToleration, finalizerRisk, unknownTolerations, sharedDisks, disksInOneZone)(c, w), current(w.Pods)...)
+}
+
+func runningPodRisks(c *Cluster, pod *topology.Pod) []Finding {
+	if node := c.Node(pod.Node); node == nil || !node.Ready || !shouldOutliveNode(c, pod) {
+		return nil
+	}
+	return affecting(firstOf(tiedToNode, noSpareNode)(c, pod), pod)
+}
+
+func volumeRisks(c *Cluster, volume *topology.Volume) []Finding {
+	return affecting(asRisks(firstOf(unreachableVolume, outdatedAffinity, missingAffinity)(c, volume)), c.UsersOf(volume)...)
+}
+
+func classRisks(c *Cluster, class *topology.Class) []Finding {
+	return firstOf(invalidClass, allOf(immediateClass, classInAudit))(c, class)
+}
+
+func nodeRisks(c *Cluster, node *topology.Node) []Finding { return fenceLeftOn(c, node) }
