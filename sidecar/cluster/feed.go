@@ -2,7 +2,10 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"reflect"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,8 +21,17 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
-// pageSize bounds how many whole objects of a kind are in memory at once.
-const pageSize = 500
+const (
+	// pageSize bounds how many whole objects of a kind are in memory at once. A tenant can give each 256 KB of annotations.
+	pageSize = 100
+	// batchSize bounds how many changes are made before waiting readers get their turn.
+	batchSize = 256
+)
+
+var (
+	errWatchTimedOut = errors.New("the connection timed out or was closed")
+	errWatchBroke    = errors.New("the watch ended early")
+)
 
 // feed is both ends of a reflector for one kind. An informer would hold the whole list, untrimmed, while it starts,
 // and a second index of it ever after.
@@ -28,11 +40,9 @@ type feed struct {
 	resource string
 	list     cache.ListWithContextFunc
 	watch    cache.WatchFuncWithContext
-	optional bool
+	status   *status
 
-	known   map[types.NamespacedName]topology.Object
-	synced  bool
-	failure error
+	known map[types.NamespacedName]topology.Object
 }
 
 type resourceClient[List runtime.Object] interface {
@@ -97,7 +107,7 @@ func (f *feed) listTrimmed(ctx context.Context, _ metav1.ListOptions) (runtime.O
 	for {
 		page, err := f.list(ctx, options)
 		if err != nil {
-			f.setFailure(err)
+			f.status.setFailure(err)
 			return nil, err
 		}
 		if err := meta.EachListItem(page, func(item runtime.Object) error {
@@ -119,19 +129,47 @@ func (f *feed) listTrimmed(ctx context.Context, _ metav1.ListOptions) (runtime.O
 }
 
 func (f *feed) startWatch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	// The server ends a healthy watch at the time that we ask for, give or take the drift of its clock.
+	due := time.Now().Add(time.Duration(*options.TimeoutSeconds)*time.Second - 5*time.Second)
 	watcher, err := f.watch(ctx, options)
-	if !apierrors.IsResourceExpired(err) {
-		f.setFailure(err)
+	if reflect.TypeOf(watcher) == reflect.TypeOf(watch.NewEmptyWatch()) {
+		err = errWatchTimedOut // client-go's answer to a timeout is this watch, and no error.
 	}
-	return watcher, err
+	f.report(err)
+	if err != nil {
+		return nil, err
+	}
+	events := make(chan watch.Event)
+	relay := watch.NewProxyWatcher(events)
+	go func() {
+		defer close(events)
+		for event := range watcher.ResultChan() {
+			if event.Type == watch.Error && ctx.Err() == nil {
+				f.report(apierrors.FromObject(event.Object))
+			}
+			select {
+			case events <- event:
+			case <-relay.StopChan():
+			}
+			if event.Type == watch.Error {
+				return
+			}
+		}
+		if time.Now().Before(due) && ctx.Err() == nil {
+			f.report(errWatchBroke)
+		}
+	}()
+	go func() {
+		<-relay.StopChan()
+		watcher.Stop()
+	}()
+	return relay, nil
 }
 
-func (f *feed) setFailure(err error) {
-	f.cluster.lock.Lock()
-	defer f.cluster.lock.Unlock()
-	if err != nil || f.failure != nil {
-		f.failure = err
-		f.cluster.announceState()
+// report notes how a watch fares. One that is too old to resume says nothing about the link.
+func (f *feed) report(err error) {
+	if !apierrors.IsResourceExpired(err) {
+		f.status.setFailure(err)
 	}
 }
 
@@ -156,14 +194,17 @@ func (f *feed) Delete(item any) error {
 }
 
 func (f *feed) Replace(items []any, _ string) error {
-	changes := make([]change, 0, len(items))
+	var changes []change
 	listed := make(map[types.NamespacedName]bool, len(items))
 	for _, item := range items {
 		cut, err := trim(item)
 		if err != nil {
 			return err
 		}
-		changes = append(changes, change{key: cut.key, after: cut.object})
+		// Most objects are as they were, and then neither readers nor handlers need be troubled.
+		if !reflect.DeepEqual(f.known[cut.key], cut.object) {
+			changes = append(changes, change{key: cut.key, after: cut.object})
+		}
 		listed[cut.key] = true
 	}
 	for key := range f.known {
@@ -171,12 +212,10 @@ func (f *feed) Replace(items []any, _ string) error {
 			changes = append(changes, change{key: key})
 		}
 	}
-	f.apply(changes...)
-
-	f.cluster.lock.Lock()
-	defer f.cluster.lock.Unlock()
-	f.synced, f.failure = true, nil
-	f.cluster.announceState()
+	for batch := range slices.Chunk(changes, batchSize) {
+		f.apply(batch...)
+	}
+	f.status.setSynced()
 	return nil
 }
 
@@ -187,24 +226,39 @@ type change struct {
 	before, after topology.Object
 }
 
+func (c change) applyTo(snapshot *topology.Snapshot) {
+	if c.after != nil {
+		snapshot.Put(c.after)
+	} else if c.before != nil {
+		snapshot.Remove(c.before)
+	}
+}
+
 // apply makes the changes all at once, and then tells the handlers.
 func (f *feed) apply(changes ...change) {
+	f.store(changes)
+	for _, c := range changes {
+		if c.before != nil || c.after != nil {
+			f.cluster.notify(c.before, c.after)
+		}
+	}
+}
+
+// store fills in what each change replaces.
+func (f *feed) store(changes []change) {
 	f.cluster.lock.Lock()
+	defer f.cluster.lock.Unlock()
 	for i := range changes {
 		c := &changes[i]
 		c.before = f.known[c.key]
 		if c.after != nil {
 			f.known[c.key] = c.after
-			f.cluster.snapshot.Put(c.after)
-		} else if c.before != nil {
+		} else {
 			delete(f.known, c.key)
-			f.cluster.snapshot.Remove(c.before)
 		}
+		c.applyTo(f.cluster.snapshot)
 	}
-	f.cluster.lock.Unlock()
-	for _, c := range changes {
-		if c.before != nil || c.after != nil {
-			f.cluster.notify(c.before, c.after)
-		}
+	for _, mirror := range f.cluster.mirrors {
+		mirror.enqueue(changes...)
 	}
 }
