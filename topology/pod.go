@@ -2,6 +2,7 @@ package topology
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -24,6 +25,8 @@ type Pod struct {
 	Owner string
 	// Node is empty until the pod is scheduled.
 	Node string
+	// NodeNamed means that the pod's creator set spec.nodeName, so that no scheduler chose the node.
+	NodeNamed bool
 	// Claims names the pod's claims, generic ephemeral ones included.
 	Claims []string
 	// InlineDisks are the in-tree disks that the pod names itself, with no claim.
@@ -65,6 +68,7 @@ func NewPod(pod *v1.Pod) *Pod {
 		constraints: newConstraints(pod),
 	}
 	p.ResourceVersion = pod.ResourceVersion
+	p.NodeNamed = p.Node != "" && len(managersOf(&pod.ObjectMeta, "nodeName")) > 0 // A Binding leaves no trace there.
 	p.Forced = p.Terminating && pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0
 	p.Evicted = slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {
 		return c.Type == v1.DisruptionTarget && c.Status == v1.ConditionTrue && c.Reason == "DeletionByTaintManager"
@@ -76,7 +80,7 @@ func NewPod(pod *v1.Pod) *Pod {
 	for i := range pod.Spec.Volumes {
 		switch volume := &pod.Spec.Volumes[i]; {
 		case volume.PersistentVolumeClaim != nil:
-			p.Claims = append(p.Claims, volume.PersistentVolumeClaim.ClaimName)
+			p.Claims = append(p.Claims, bounded(volume.PersistentVolumeClaim.ClaimName))
 		case volume.Ephemeral != nil:
 			p.Claims = append(p.Claims, ephemeral.VolumeClaimName(pod, volume))
 		case translator.IsInlineMigratable(volume):
@@ -155,6 +159,8 @@ func newLabelList(entries map[string]string) labelList {
 	for key, value := range entries {
 		list = append(list, label{key, value})
 	}
+	// In order, so that equal pods are deeply equal.
+	slices.SortFunc(list, func(a, b label) int { return strings.Compare(a.key, b.key) })
 	return list
 }
 

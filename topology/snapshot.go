@@ -8,7 +8,6 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -16,9 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 )
-
-// KeyPrefix starts every class key and annotation of ours.
-const KeyPrefix = "zonekeeper/"
 
 // Object is an API object cut down to what decisions read. It is never changed once made, so it may outlive the
 // snapshot that it came from.
@@ -230,17 +226,3 @@ type namespace struct {
 
 func (n *namespace) addTo(s *Snapshot)      { s.namespaces[n.name] = n.labels }
 func (n *namespace) removeFrom(s *Snapshot) { delete(s.namespaces, n.name) }
-
-// ours returns the entries that start with KeyPrefix, or nil.
-func ours(entries map[string]string) map[string]string {
-	var kept map[string]string
-	for key, value := range entries {
-		if strings.HasPrefix(key, KeyPrefix) {
-			if kept == nil {
-				kept = map[string]string{}
-			}
-			kept[key] = value
-		}
-	}
-	return kept
-}

@@ -1,0 +1,41 @@
+package topology
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/internal/build"
+)
+
+func TestWhatATenantWritesOnAClaimStaysSmall(t *testing.T) {
+	huge := strings.Repeat("é", 125_000)
+	claim := build.Claim("data", "disk")
+	claim.Spec.VolumeName, claim.Spec.DataSource = huge, &v1.TypedLocalObjectReference{Kind: huge, Name: huge}
+	claim.Annotations = map[string]string{
+		"zonekeeper/zone": huge, "zonekeeper/pinned": "uid-data/a", "volume.kubernetes.io/selected-node": huge, v1.BetaStorageClassAnnotation: huge,
+	}
+	for i := range 5000 {
+		claim.Annotations[fmt.Sprint("zonekeeper/filler-", i)] = "x"
+	}
+
+	got := newClaim(claim)
+
+	if size := len(fmt.Sprint(*got, *got.Source, NewPod(build.Pod("db", []string{huge})).Claims)); size > 3000 {
+		t.Errorf("%d bytes are kept", size)
+	}
+	if got.Annotations["zonekeeper/pinned"] != "uid-data/a" || got.Annotations["zonekeeper/zone"] == "" {
+		t.Errorf("the annotations that choose the zone are lost: %v", got.Annotations)
+	}
+}
+
+func TestAPodShowsWhetherItsCreatorNamedItsNode(t *testing.T) {
+	for fields, want := range map[string]bool{`{"f:spec": {"f:nodeName": {}}}`: true, `{"f:status": {"f:nominatedNodeName": {}}}`: false} {
+		pod := build.Pod("db", nil, "spec: {nodeName: a1}", "metadata: {managedFields: [{manager: x, fieldsV1: "+fields+"}]}")
+		if got := NewPod(pod).NodeNamed; got != want {
+			t.Errorf("%s: NodeNamed = %t", fields, got)
+		}
+	}
+}
