@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // constraints are a pod's demands on its node and its neighbours.
@@ -147,6 +148,9 @@ func anchors(selector labels.Selector) [][]label {
 
 // shunnedLabels returns the pod's keys in Snapshot.podsByShunned.
 func (p *Pod) shunnedLabels() []label {
+	if len(p.demands().repel) == 0 {
+		return nil
+	}
 	var shunned []label
 	for _, term := range p.demands().repel {
 		if all := anchors(term.selector); len(all) > 0 {
@@ -155,5 +159,5 @@ func (p *Pod) shunnedLabels() []label {
 			shunned = append(shunned, label{})
 		}
 	}
-	return shunned
+	return sets.New(shunned...).UnsortedList()
 }

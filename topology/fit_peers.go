@@ -41,9 +41,9 @@ func newPeerFit(w *WhatIf, pod *Pod) peerFit {
 			}
 		}
 	}
-	shunning := [][]*Pod{s.podsByShunned[label{}]}
+	shunning := [][]*Pod{s.podsByShunned.get(label{})}
 	for _, l := range pod.labels {
-		shunning = append(shunning, s.podsByShunned[l])
+		shunning = append(shunning, s.podsByShunned.get(l))
 	}
 	for other, node := range w.placed(pod, shunning...) {
 		for _, term := range other.demands().repel {

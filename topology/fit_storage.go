@@ -112,11 +112,11 @@ func (f *Fit) checkAttachLimits(node *Node, used load, found report) bool {
 			continue
 		}
 		limit := int(*registered.Allocatable.Count)
-		if int(used.volumes)+len(s.attachmentsByNode[node.Name])+len(f.pod.Claims)+len(f.pod.InlineDisks) <= limit {
+		if int(used.volumes)+len(s.attachmentsByNode.get(node.Name))+len(f.pod.Claims)+len(f.pod.InlineDisks) <= limit {
 			continue
 		}
 		disks := sets.New[string]()
-		for _, attachment := range s.attachmentsByNode[node.Name] {
+		for _, attachment := range s.attachmentsByNode.get(node.Name) {
 			if attachment.Driver == driver && attachment.Volume != "" {
 				disks.Insert(attachment.Volume)
 			}

@@ -81,27 +81,19 @@ type Snapshot struct {
 // NewSnapshot returns a snapshot of the given API objects. Kinds that no decision reads are left out.
 func NewSnapshot(objects ...runtime.Object) *Snapshot {
 	s := &Snapshot{
-		namespaces:          map[string]labels.Set{},
-		nodesByName:         map[string]*Node{},
-		nodesByLabel:        map[string]map[string][]*Node{},
-		registrations:       map[string]*Registration{},
-		driverKeys:          map[string]map[string]int{},
-		driverNodes:         map[string]int{},
-		classes:             map[string]*Class{},
-		claims:              map[types.NamespacedName]*Claim{},
-		claimsByUID:         map[types.UID]*Claim{},
-		volumes:             map[string]*Volume{},
-		volumesByDisk:       index[Disk, *Volume]{},
-		attachments:         map[string]*Attachment{},
-		attachmentsByNode:   index[string, *Attachment]{},
-		attachmentsByVolume: index[string, *Attachment]{},
-		inlineAttachments:   index[Disk, *Attachment]{},
-		pods:                map[types.NamespacedName]*Pod{},
-		podsByNode:          index[string, *Pod]{},
-		podsByClaim:         index[types.NamespacedName, *Pod]{},
-		podsByLabel:         index[label, *Pod]{},
-		podsByShunned:       index[label, *Pod]{},
-		loads:               map[string]load{},
+		namespaces:    map[string]labels.Set{},
+		nodesByName:   map[string]*Node{},
+		nodesByLabel:  map[string]map[string][]*Node{},
+		registrations: map[string]*Registration{},
+		driverKeys:    map[string]map[string]int{},
+		driverNodes:   map[string]int{},
+		classes:       map[string]*Class{},
+		claims:        map[types.NamespacedName]*Claim{},
+		claimsByUID:   map[types.UID]*Claim{},
+		volumes:       map[string]*Volume{},
+		attachments:   map[string]*Attachment{},
+		pods:          map[types.NamespacedName]*Pod{},
+		loads:         map[string]load{},
 	}
 	for _, object := range objects {
 		if trimmed := Trim(object); trimmed != nil {
@@ -162,7 +154,7 @@ func (s *Snapshot) Volume(name string) *Volume { return s.volumes[name] }
 func (s *Snapshot) Volumes() iter.Seq[*Volume] { return maps.Values(s.volumes) }
 
 // VolumesOf returns the PersistentVolumes that name a disk. Nothing stops two from naming the same one.
-func (s *Snapshot) VolumesOf(disk Disk) []*Volume { return s.volumesByDisk[disk.canonical()] }
+func (s *Snapshot) VolumesOf(disk Disk) []*Volume { return s.volumesByDisk.get(disk.canonical()) }
 
 // Attachment returns the named VolumeAttachment, or nil.
 func (s *Snapshot) Attachment(name string) *Attachment { return s.attachments[name] }
@@ -171,13 +163,13 @@ func (s *Snapshot) Attachment(name string) *Attachment { return s.attachments[na
 func (s *Snapshot) Attachments() iter.Seq[*Attachment] { return maps.Values(s.attachments) }
 
 // AttachmentsOn returns a node's VolumeAttachments, in no order. The Node itself need not exist.
-func (s *Snapshot) AttachmentsOn(node string) []*Attachment { return s.attachmentsByNode[node] }
+func (s *Snapshot) AttachmentsOn(node string) []*Attachment { return s.attachmentsByNode.get(node) }
 
 // AttachmentsOf returns a disk's VolumeAttachments, through any PersistentVolume or inline.
 func (s *Snapshot) AttachmentsOf(disk Disk) []*Attachment {
-	attachments := slices.Clone(s.inlineAttachments[disk.canonical()])
+	attachments := slices.Clone(s.inlineAttachments.get(disk.canonical()))
 	for _, volume := range s.VolumesOf(disk) {
-		attachments = append(attachments, s.attachmentsByVolume[volume.Name]...)
+		attachments = append(attachments, s.attachmentsByVolume.get(volume.Name)...)
 	}
 	return attachments
 }
@@ -194,27 +186,10 @@ func (s *Snapshot) DiskOf(attachment *Attachment) Disk {
 func (s *Snapshot) Pod(key types.NamespacedName) *Pod { return s.pods[key] }
 
 // PodsOn returns a node's pods, in no order. The empty name gives the pods that are not scheduled.
-func (s *Snapshot) PodsOn(node string) []*Pod { return s.podsByNode[node] }
+func (s *Snapshot) PodsOn(node string) []*Pod { return s.podsByNode.get(node) }
 
 // PodsUsing returns the pods that name a claim, in no order.
-func (s *Snapshot) PodsUsing(claim *Claim) []*Pod { return s.podsByClaim[claim.Key()] }
-
-// index maps a key to its objects. Slices cost far less memory than sets, and scanning one on removal is cheap.
-type index[K, V comparable] map[K][]V
-
-func (x index[K, V]) add(key K, value V) { x[key] = append(x[key], value) }
-
-func (x index[K, V]) remove(key K, value V) {
-	values := x[key]
-	if i := slices.Index(values, value); i >= 0 {
-		values = slices.Delete(values, i, i+1)
-	}
-	if len(values) == 0 {
-		delete(x, key)
-		return
-	}
-	x[key] = values
-}
+func (s *Snapshot) PodsUsing(claim *Claim) []*Pod { return s.podsByClaim.get(claim.Key()) }
 
 type label struct{ key, value string }
 

@@ -37,7 +37,7 @@ func describe(s *Snapshot) string {
 	sizes := func(lists ...[]*Pod) int { return len(slices.Concat(lists...)) }
 	probe := s.WhatIf().Fit(NewPod(build.Pod("db", nil, build.CPUs(2))))
 	out := fmt.Sprintln(s.TopologyKeys(build.Driver), slices.Sorted(maps.Keys(s.claimsByUID)), len(s.loads), len(s.PodsOn("")),
-		sizes(slices.Collect(maps.Values(s.podsByLabel))...), sizes(slices.Collect(maps.Values(s.podsByClaim))...),
+		sizes(slices.Collect(maps.Values(s.podsByLabel.lists))...), sizes(slices.Collect(maps.Values(s.podsByClaim.lists))...),
 		len(s.AttachmentsOf(Disk{build.Driver, "disk0"})), len(s.VolumesOf(Disk{build.Driver, "disk1"})))
 	out += fmt.Sprintln(len(s.nodesByLabel), names(s.Zones(build.Driver, "rack").Nodes()))
 	for _, node := range s.Nodes() {

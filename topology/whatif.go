@@ -80,7 +80,7 @@ func (w *WhatIf) placed(except *Pod, lists ...[]*Pod) iter.Seq2[*Pod, *Node] {
 // neighbours returns the other pods on a node.
 func (w *WhatIf) neighbours(except *Pod, node *Node) []*Pod {
 	var pods []*Pod
-	for pod, on := range w.placed(except, w.snapshot.podsByNode[node.Name]) {
+	for pod, on := range w.placed(except, w.snapshot.podsByNode.get(node.Name)) {
 		if on.Name == node.Name {
 			pods = append(pods, pod)
 		}
@@ -95,7 +95,7 @@ func (s *Snapshot) candidates(selector labels.Selector) [][]*Pod {
 	}
 	all := anchors(selector)
 	if len(all) == 0 {
-		return slices.Collect(maps.Values(s.podsByNode))
+		return slices.Collect(maps.Values(s.podsByNode.lists))
 	}
 	var shortest [][]*Pod
 	fewest := len(s.pods) + 1
@@ -103,8 +103,8 @@ func (s *Snapshot) candidates(selector labels.Selector) [][]*Pod {
 		var lists [][]*Pod
 		count := 0
 		for _, l := range choices {
-			lists = append(lists, s.podsByLabel[l])
-			count += len(s.podsByLabel[l])
+			lists = append(lists, s.podsByLabel.get(l))
+			count += len(s.podsByLabel.get(l))
 		}
 		if count < fewest {
 			shortest, fewest = lists, count
