@@ -31,7 +31,7 @@ func TestOf(t *testing.T) {
 		},
 		"an unreadable failover is off": {
 			annotations: entries{FailoverKey: "false"}, want: Policy{PlacementAudit, ImmediateWait, ZonesAuto, FailoverOff},
-			problem: `StorageClass "disk": zonekeeper/failover: unknown value "false", use one of fast, off`,
+			problem: `StorageClass "disk": zonekeeper/failover: unknown value "false", use one of fast, off, auto, auto-audit`,
 		},
 		"unknown key": {
 			annotations: entries{"ZoneKeeper/placement": "pin"}, want: defaults,
