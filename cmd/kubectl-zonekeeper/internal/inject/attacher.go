@@ -11,20 +11,20 @@ var beforeRateFlags = regexp.MustCompile(`:v([0-2]\.\d+|3\.[01])\.\d`)
 // tune raises the limits that would otherwise make the attacher the slowest part of a failover:
 // at its defaults it writes to the API five times a second, and each volume takes several writes.
 func (in *injection) tune(c *container) error {
-	if beforeRateFlags.MatchString(c.imageName()) {
+	if beforeRateFlags.MatchString(c.ImageName()) {
 		in.report.warnf("%s: %s is too old to have its API rate raised, so failover will be slower.", in.workload, c.Image)
 		return nil
 	}
 	// Each added flag goes right after --csi-address, so they end up in the reverse of this order.
 	for _, limit := range []struct {
-		flag          string
-		stock, wanted int
+		flag              string
+		byDefault, wanted int
 	}{
 		{"worker-threads", 10, 500},
 		{"kube-api-burst", 10, 400},
 		{"kube-api-qps", 5, 200},
 	} {
-		text, _ := c.flagValue(limit.flag, strconv.Itoa(limit.stock))
+		text, _ := c.FlagValue(limit.flag, strconv.Itoa(limit.byDefault))
 		current, err := strconv.ParseFloat(text, 64)
 		switch {
 		case err != nil:

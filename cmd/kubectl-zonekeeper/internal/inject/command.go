@@ -3,7 +3,6 @@ package inject
 
 import (
 	"errors"
-	"fmt"
 	"io"
 
 	"github.com/spf13/cobra"
@@ -12,7 +11,8 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/textfile"
 )
 
-const maxFileSize = 64 << 20
+// maxInput bounds memory: a tree of YAML nodes can take a hundred times the size of its text.
+const maxInput = 16 << 20
 
 // NewInjectCommand returns the inject command.
 func NewInjectCommand() *cobra.Command {
@@ -20,7 +20,7 @@ func NewInjectCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "inject -f FILE",
 		Short: "Add the sidecar to a CSI driver's controller manifest",
-		Long: `Adds the csi-zonekeeper container to each CSI controller in FILE and points the stock sidecars at it.
+		Long: `Adds the csi-zonekeeper container to each CSI controller in FILE and points the CSI sidecars at it.
 The manifests go to standard output and a report to standard error. No cluster is contacted.
 
 On a controller that has the container already, --image and --sidecar-arg update it and the rest stays.`,
@@ -45,7 +45,7 @@ func NewUninjectCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "uninject -f FILE",
 		Short: "Take the sidecar out of a CSI driver's controller manifest",
-		Long: `Undoes inject: removes the container and its RBAC from FILE, and gives the stock sidecars their flags back.
+		Long: `Undoes inject: removes the container and its RBAC from FILE, and gives the CSI sidecars their flags back.
 The manifests go to standard output and a report to standard error. No cluster is contacted.`,
 		Example: `  kubectl get deployment ebs-csi-controller -n kube-system -o yaml | kubectl zonekeeper uninject -f - | kubectl apply -f -`,
 	}
@@ -54,28 +54,33 @@ The manifests go to standard output and a report to standard error. No cluster i
 	return cmd
 }
 
+func read(paths []string, stdin io.Reader) (*manifest.Stream, error) {
+	files, err := textfile.ReadFiles(paths, stdin, maxInput)
+	if err != nil {
+		return nil, err
+	}
+	stream, err := manifest.Parse(files...)
+	if err == nil && len(stream.Objects()) == 0 {
+		err = errors.New("the input holds no Kubernetes objects")
+	}
+	return stream, err
+}
+
 // runOnFile makes cmd a filter. It writes nothing unless all went well, since kubectl may be applying its output.
 func runOnFile(cmd *cobra.Command, edit func(*manifest.Stream, *report) error) {
 	var files []string
-	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "`FILE` of manifests, in YAML or JSON; - is standard input")
+	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "a `FILE` or folder of manifests, in YAML or JSON; - is standard input; may be repeated")
 	cmd.SilenceUsage = true
 	cmd.Args = func(_ *cobra.Command, args []string) error {
-		if len(args) > 0 || len(files) != 1 {
-			return errors.New("name one file with -f FILE, or standard input with -f -")
+		if len(args) > 0 || len(files) == 0 {
+			return errors.New("name each file or folder with -f FILE, or standard input with -f -")
 		}
 		return nil
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		text, err := textfile.ReadFile(files[0], cmd.InOrStdin(), maxFileSize)
+		stream, err := read(files, cmd.InOrStdin())
 		if err != nil {
 			return err
-		}
-		stream, err := manifest.Parse(string(text))
-		if err != nil {
-			return fmt.Errorf("%s: %w", textfile.Name(files[0]), err)
-		}
-		if len(stream.Objects()) == 0 {
-			return fmt.Errorf("%s holds no Kubernetes objects", textfile.Name(files[0]))
 		}
 		var r report
 		if err := edit(stream, &r); err != nil {

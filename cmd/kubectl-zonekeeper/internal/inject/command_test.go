@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -17,6 +16,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
 )
 
 var update = flag.Bool("update", false, "rewrite the files that inject generates")
@@ -122,7 +123,8 @@ func TestGolden(t *testing.T) {
 	injected, restored := roundTrip(t, sample(), "--image=example.com/csi-zonekeeper:v1", "--sidecar-arg=--default-placement=pin")
 	golden(t, "testdata/injected.yaml", injected.out)
 	golden(t, "testdata/report.txt", injected.report)
-	same(t, "text after uninject", sample(), restored)
+	comments := regexp.MustCompile(`#.*`)
+	same(t, "comments after uninject", comments.FindAllString(sample(), -1), comments.FindAllString(restored, -1))
 }
 
 func TestFormats(t *testing.T) {
@@ -137,9 +139,9 @@ func TestFormats(t *testing.T) {
 		"empty ends":  "---\n# nothing\n---\n" + sample() + "---\n",
 	} {
 		t.Run(name, func(t *testing.T) {
-			injected, restored := roundTrip(t, in, "--rbac")
+			injected, _ := roundTrip(t, in, "--rbac")
 			same(t, "objects", want, objects(t, injected.out))
-			same(t, "text after uninject", in, restored)
+			same(t, "is JSON", strings.HasPrefix(name, "JSON"), json.Valid([]byte(injected.out)))
 			if name == "CRLF" {
 				same(t, "line ends", strings.Count(injected.out, "\n"), strings.Count(injected.out, "\r\n"))
 			}
@@ -163,7 +165,7 @@ func TestUninjectAfterOthersEdited(t *testing.T) {
 	})
 	t.Run("a flag was changed", func(t *testing.T) {
 		r := succeed(t, NewUninjectCommand(), strings.Replace(injected, "-kube-api-qps=200", "-kube-api-qps=999", 1))
-		same(t, "text", strings.Replace(sample(), "-kube-api-qps=20", "-kube-api-qps=999", 1), r.out)
+		same(t, "objects", objects(t, strings.Replace(sample(), "-kube-api-qps=20", "-kube-api-qps=999", 1)), objects(t, r.out))
 		contains(t, r.report, "kept --kube-api-qps=999")
 	})
 	t.Run("the record is gone", func(t *testing.T) {
@@ -187,17 +189,39 @@ func TestSecondRunUpdatesOnlyWhatItIsTold(t *testing.T) {
 	same(t, "text", want, succeed(t, NewInjectCommand(), first, "--image=b", "--sidecar-arg=--dry-run=false").out)
 }
 
-// The reference is in turn checked against the sidecar's own flags.
-func TestSidecarFlagsAreThoseOfTheReference(t *testing.T) {
-	var documented, known []string
-	for _, row := range regexp.MustCompile("(?m)^\\| `(--[a-z-]+)`").FindAllStringSubmatch(must(os.ReadFile("../../../../docs/reference.md")), -1) {
-		if err := checkSidecarArg(row[1]); err == nil || strings.Contains(err.Error(), "reference.md") {
-			documented = append(documented, flagName(row[1]))
+// released.yaml is what the first release made of the sample, with --rbac.
+func TestWhatTheFirstReleaseInjected(t *testing.T) {
+	released := must(os.ReadFile("testdata/released.yaml"))
+	same(t, "objects after uninject", objects(t, sample()), objects(t, succeed(t, NewUninjectCommand(), released).out))
+	same(t, "text after a run with nothing to change", released, succeed(t, NewInjectCommand(), released).out)
+
+	upgraded := succeed(t, NewInjectCommand(), released, "--image=example.com/csi-zonekeeper:v2", "--rbac").out
+	ours := containerOf(t, upgraded, csipod.ContainerName)
+	same(t, "image", "example.com/csi-zonekeeper:v2", ours.Image)
+	same(t, "flags", containerOf(t, released, csipod.ContainerName).Args, ours.Args)
+	same(t, "rights", rightsOfRoles(t, "storage", "placement", "failover", "leader-election"), rightsOf(t, upgraded, "storage", "disk-controller"))
+	same(t, "objects after an upgrade and uninject", objects(t, sample()), objects(t, succeed(t, NewUninjectCommand(), upgraded).out))
+}
+
+func TestSeveralFilesAndAFolder(t *testing.T) {
+	account, deployment, _ := strings.Cut(sample(), "---\n---\n")
+	folder := t.TempDir()
+	for name, text := range map[string]string{"a.yaml": strings.TrimSpace(deployment), "b.json": `{"kind": "Service"}`, "README.md": "{"} {
+		if err := os.WriteFile(filepath.Join(folder, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
 		}
 	}
-	sidecarFlags().VisitAll(func(f *flag.Flag) { known = append(known, f.Name) })
-	slices.Sort(documented)
-	same(t, "flags", documented, known)
+	want := succeed(t, NewInjectCommand(), sample()+"---\nkind: Service\n", "--rbac").out
+	same(t, "objects", objects(t, want), objects(t, succeed(t, NewInjectCommand(), account, "-f", folder, "--rbac").out))
+}
+
+func TestNamesReachTheTerminalEscaped(t *testing.T) {
+	in := strings.NewReplacer("name: creates", `name: "a\e[2J\nWarning: b"`, "  name: disk-controller\n", "  name: \"c\\e]0;\"\n").Replace(sample())
+	injected := succeed(t, NewInjectCommand(), in)
+	for _, text := range []string{injected.report, succeed(t, NewUninjectCommand(), injected.out).report} {
+		contains(t, text, `a\u001b[2J\u000aWarning: b`, `c\u001b]0;`)
+		same(t, "escape characters", 0, strings.Count(text, "\x1b"))
+	}
 }
 
 func TestRBAC(t *testing.T) {
@@ -205,6 +229,7 @@ func TestRBAC(t *testing.T) {
 		"--v=2":                                  "placement failover leader-election",
 		"--fence-on=node-deleted":                "placement failover leader-election",
 		"--fence-on=node-deleted,cloud-shutdown": "placement failover fencing leader-election",
+		"--fence-on=unresponsive":                "placement failover unattended leader-election",
 		"--failover=false":                       "placement leader-election",
 		"--leader-election=false":                "placement failover",
 	} {
@@ -219,5 +244,5 @@ func TestUninjectKeepsTheRolesOfOtherWorkloads(t *testing.T) {
 	out := succeed(t, NewUninjectCommand(), both, "--workload=other").out
 	same(t, "the other's rights", nil, rightsOf(t, out, "storage", "other"))
 	same(t, "our rights", rightsOf(t, both, "storage", "disk-controller"), rightsOf(t, out, "storage", "disk-controller"))
-	same(t, "sidecars", 1, strings.Count(out, "- name: "+sidecarName))
+	same(t, "sidecars", 1, strings.Count(out, "- name: "+csipod.ContainerName))
 }

@@ -2,94 +2,126 @@ package inject
 
 import (
 	"errors"
-	"path"
-	"regexp"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
 )
 
-// variable matches Kubernetes' $(NAME) and, for scripts, the shell's ${NAME} and $NAME.
-var variable = regexp.MustCompile(`\$(\([^()]*\)|\{\w+\}|\w+)`)
-
+// container edits a container's command line in its manifest, and keeps what csipod reads in step.
 type container struct {
-	node *yaml.Node
-	role role
-
-	Name       string `yaml:"name"`
-	Image      string `yaml:"image"`
-	WorkingDir string `yaml:"workingDir"`
-	Env        []struct {
-		Name      string `yaml:"name"`
-		Value     string `yaml:"value"`
-		ValueFrom any    `yaml:"valueFrom"`
-	} `yaml:"env"`
-	Mounts          []mount         `yaml:"volumeMounts"`
-	SecurityContext securityContext `yaml:"securityContext"`
-
-	// Read through flags, which edits them in place; here only so that decoding checks their shape.
-	Command []string `yaml:"command"`
-	Args    []string `yaml:"args"`
+	*csipod.Container
+	node     *yaml.Node
+	security securityContext
 }
 
-type mount struct {
-	Volume      string `yaml:"name"`
-	Path        string `yaml:"mountPath"`
-	SubPath     string `yaml:"subPath"`
-	SubPathExpr string `yaml:"subPathExpr"`
-}
-
-func (w *workload) newContainer(node *yaml.Node) (*container, error) {
-	c := &container{node: node, role: noRole}
-	if node.Kind != yaml.MappingNode {
-		return c, errors.New("not a mapping")
+func newContainer(object manifest.Object, node *yaml.Node) (*container, error) {
+	c := &container{Container: &csipod.Container{Role: csipod.NoRole}, node: node}
+	err := object.Decode(node, c.Container)
+	if security := manifest.Get(node, "securityContext"); security != nil {
+		err = errors.Join(err, object.Decode(security, &c.security))
 	}
-	return c, w.Decode(node, c)
+	c.reread()
+	return c, err
 }
 
-// mountOf returns the innermost mount that holds a file, and the file's path within that mount.
-func (c *container) mountOf(file string) (found mount, inside string, ok bool) {
-	for _, m := range c.Mounts {
-		dir := strings.TrimSuffix(path.Join("/", m.Path), "/") + "/"
-		if rest, holds := strings.CutPrefix(file+"/", dir); holds && (!ok || len(rest) <= len(inside)) {
-			found, inside, ok = m, strings.TrimSuffix(rest, "/"), true
-		}
+func (c *container) reread() {
+	c.Command, c.Args = nil, nil
+	for _, word := range manifest.Items(c.node, "command") {
+		c.Command = append(c.Command, word.Value)
 	}
-	return found, inside, ok
-}
-
-func (c *container) mounts(volume string) bool {
-	return slices.ContainsFunc(c.Mounts, func(m mount) bool { return m.Volume == volume })
-}
-
-// environment returns the variables whose values the manifest shows.
-func (c *container) environment() map[string]string {
-	const maxLength = 4096 // Variables that repeat each other grow exponentially.
-	known := map[string]string{}
-	for _, v := range c.Env {
-		value, ok := substitute(v.Value, known, false)
-		if known[v.Name] = value; !ok || v.ValueFrom != nil || len(value) > maxLength {
-			delete(known, v.Name)
-		}
+	for _, word := range manifest.Items(c.node, "args") {
+		c.Args = append(c.Args, word.Value)
 	}
-	return known
 }
 
-// substitute fills in variables, and reports whether it knew them all.
-func substitute(text string, known map[string]string, shell bool) (string, bool) {
-	text = variable.ReplaceAllStringFunc(text, func(reference string) string {
-		if value, ok := known[strings.Trim(reference, "$(){}")]; ok && (shell || reference[1] == '(') {
-			return value
+// locate returns the list that holds a word of the command line, and the word's index in it.
+func (c *container) locate(word int) (*yaml.Node, int) {
+	if word < len(c.Command) {
+		return manifest.Get(c.node, "command"), word
+	}
+	return manifest.Get(c.node, "args"), word - len(c.Command)
+}
+
+// replace changes the part of a word from start to end.
+func (c *container) replace(word, start, end int, text string) {
+	list, i := c.locate(word)
+	n := list.Content[i]
+	n.Value, n.Tag = n.Value[:start]+text+n.Value[end:], yaml.NodeTagString
+	c.reread()
+}
+
+// insertAfter adds a word, quoted as its neighbour is.
+func (c *container) insertAfter(word int, text string) {
+	list, i := c.locate(word)
+	n := manifest.NewString(text)
+	n.Style = list.Content[i].Style & (yaml.SingleQuotedStyle | yaml.DoubleQuotedStyle)
+	list.Content = slices.Insert(list.Content, i+1, n)
+	c.reread()
+}
+
+func (c *container) remove(word int) {
+	list, i := c.locate(word)
+	list.Content = slices.Delete(list.Content, i, i+1)
+	c.reread()
+}
+
+func (c *container) appendArg(text string) {
+	if len(c.Args) > 0 {
+		c.insertAfter(len(c.Words())-1, text)
+		return
+	}
+	manifest.Set(c.node, "args", manifest.NewSequence(manifest.NewString(text)))
+	c.reread()
+}
+
+// setFlag gives a flag a value. A new one goes next to --csi-address, where it is sure to be parsed, or else last.
+func (c *container) setFlag(name, value string) error {
+	text := "--" + name + "=" + value
+	switch flag, anchor := c.Flag(name), c.Flag(csipod.AddressFlag); {
+	case flag != nil:
+		c.replace(flag.Word, flag.Start, flag.Start+len(flag.Text), value)
+	case anchor != nil && anchor.InScript:
+		c.replace(anchor.Word, anchor.NameStart, anchor.NameStart, text+" ")
+	case anchor != nil:
+		c.insertAfter(anchor.Word, text)
+	case c.Script() >= 0:
+		return errors.New("its script passes no --csi-address: add the flag to the script")
+	default:
+		c.appendArg(text)
+	}
+	return nil
+}
+
+func (c *container) removeFlag(flag *csipod.Flag) {
+	if flag.InScript {
+		script := c.Words()[flag.Word]
+		rest := strings.TrimPrefix(script[flag.Start+len(flag.Text):], " ")
+		c.replace(flag.Word, flag.NameStart, len(script), rest)
+		return
+	}
+	c.remove(flag.Word)
+	if flag.Separate {
+		c.remove(flag.Word - 1)
+	}
+}
+
+// setArg replaces the flag that arg names, with or without a value, or adds it. It reports whether that changed anything.
+func (c *container) setArg(arg string) bool {
+	words := c.Words()
+	for i, word := range slices.Backward(words) {
+		if csipod.FlagName(word) != csipod.FlagName(arg) {
+			continue
 		}
-		return reference
-	})
-	return text, !strings.ContainsAny(text, "$`")
-}
-
-// words returns the command line.
-func (c *container) words() []*yaml.Node {
-	return slices.Concat(manifest.Items(c.node, "command"), manifest.Items(c.node, "args"))
+		if !strings.Contains(word, "=") && i+1 < len(words) && csipod.FlagName(words[i+1]) == "" {
+			c.remove(i + 1)
+		}
+		c.replace(i, 0, len(word), arg)
+		return word != arg
+	}
+	c.appendArg(arg)
+	return true
 }

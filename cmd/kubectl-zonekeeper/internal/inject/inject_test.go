@@ -3,23 +3,24 @@ package inject
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/textfile"
 )
 
 const (
-	mounted       = "volumeMounts: [{name: s, mountPath: /csi}]"
-	dials         = "args: [--csi-address=/csi/csi.sock], " + mounted
-	aDriver       = "name: d, image: disk, args: [--endpoint=unix:///csi/csi.sock], " + mounted
-	aProvisioner  = "name: p, image: csi-provisioner, " + dials
-	stockAttacher = "name: a, image: 'csi-attacher:v4.13.1', "
-	tuned         = "--kube-api-qps=200 --kube-api-burst=400 --worker-threads=500"
+	mounted      = "volumeMounts: [{name: s, mountPath: /csi}]"
+	dials        = "args: [--csi-address=/csi/csi.sock], " + mounted
+	aDriver      = "name: d, image: disk, args: [--endpoint=unix:///csi/csi.sock], " + mounted
+	aProvisioner = "name: p, image: csi-provisioner, " + dials
+	anAttacher   = "name: a, image: 'csi-attacher:v4.13.1', "
+	tuned        = "--kube-api-qps=200 --kube-api-burst=400 --worker-threads=500"
 )
 
 // controller returns a Deployment with more fields of the pod's spec, and containers, in flow style.
@@ -64,10 +65,10 @@ func TestCommandLines(t *testing.T) {
 	for name, tc := range map[string]struct {
 		container, option, want string
 	}{
-		"stock limits":       {container: stockAttacher + dials, want: proxied + tuned},
-		"not tuned":          {container: stockAttacher + dials, option: "--tune-attacher=false", want: proxied},
+		"default limits":     {container: anAttacher + dials, want: proxied + tuned},
+		"not tuned":          {container: anAttacher + dials, option: "--tune-attacher=false", want: proxied},
 		"too old to tune":    {container: "name: a, image: 'csi-attacher:v3.1.0', " + dials, want: proxied},
-		"left alone":         {container: stockAttacher + dials, option: "--role=a=none", want: "--csi-address=/csi/csi.sock"},
+		"left alone":         {container: anAttacher + dials, option: "--role=a=none", want: "--csi-address=/csi/csi.sock"},
 		"unknown client":     {container: "name: a, image: addon, " + dials, want: "--csi-address=/csi/csi.sock"},
 		"given a role":       {container: "name: a, image: addon, " + dials, option: "--role=a=attacher", want: proxied + tuned},
 		"liveness probe":     {container: "name: a, image: csi-attacher-livenessprobe, " + dials, want: "--csi-address=/csi/csi.sock"},
@@ -75,22 +76,22 @@ func TestCommandLines(t *testing.T) {
 		"a driver's flag":    {container: "name: a, image: x, command: [provisioner, --endpoint=e], " + dials, want: "provisioner --endpoint=e --csi-address=/csi/csi.sock"},
 		"last flag counts":   {container: "name: a, image: csi-resizer, args: [-csi-address=/x, -csi-address=unix:/csi/csi.sock], " + mounted, want: "-csi-address=/x -csi-address=/csi/zonekeeper.sock"},
 		"relative address":   {container: "name: a, image: csi-resizer, workingDir: /csi, args: [--csi-address=csi.sock], " + mounted, want: proxied},
-		"before a stop":      {container: stockAttacher + "args: [--csi-address=/csi/csi.sock, --, x], " + mounted, want: proxied + tuned + " -- x"},
-		"no args":            {container: stockAttacher + defaultMount, option: "--address=a=/run/csi/csi.sock", want: "--csi-address=/run/csi/zonekeeper.sock " + tuned},
-		"empty args":         {container: stockAttacher + "args: [], " + defaultMount, option: "--address=a=/run/csi/csi.sock", want: "--csi-address=/run/csi/zonekeeper.sock " + tuned},
-		"null args":          {container: stockAttacher + "args: null, " + defaultMount, option: "--address=a=/run/csi/csi.sock", want: "--csi-address=/run/csi/zonekeeper.sock " + tuned},
+		"before a stop":      {container: anAttacher + "args: [--csi-address=/csi/csi.sock, --, x], " + mounted, want: proxied + tuned + " -- x"},
+		"no args":            {container: anAttacher + defaultMount, option: "--address=a=/run/csi/csi.sock", want: "--csi-address=/run/csi/zonekeeper.sock " + tuned},
+		"empty args":         {container: anAttacher + "args: [], " + defaultMount, option: "--address=a=/run/csi/csi.sock", want: "--csi-address=/run/csi/zonekeeper.sock " + tuned},
+		"null args":          {container: anAttacher + "args: null, " + defaultMount, option: "--address=a=/run/csi/csi.sock", want: "--csi-address=/run/csi/zonekeeper.sock " + tuned},
 		"hidden address":     {container: "name: a, image: csi-resizer, args: ['--csi-address=$(A)'], " + mounted, option: "--address=a=/csi/csi.sock", want: proxied},
 		"an innermost mount": {container: "name: a, image: csi-resizer, args: [--csi-address=/csi/csi.sock], volumeMounts: [{name: s, mountPath: /csi/}, {name: t, mountPath: /}]", want: proxied},
 		"never lowered": {
-			container: stockAttacher + "args: [--csi-address=/csi/csi.sock, --kube-api-qps=-1, '--kube-api-burst=$(B)', --worker-threads, '501'], " + mounted,
+			container: anAttacher + "args: [--csi-address=/csi/csi.sock, --kube-api-qps=-1, '--kube-api-burst=$(B)', --worker-threads, '501'], " + mounted,
 			want:      proxied + "--kube-api-qps=-1 --kube-api-burst=$(B) --worker-threads 501",
 		},
 		"raised in any spelling": {
-			container: stockAttacher + "args: [--csi-address=/csi/csi.sock, -kube-api-qps=7.5, '--kube-api-burst=$(B)', --worker-threads, '20'], env: [{name: B, value: '50'}], " + mounted,
+			container: anAttacher + "args: [--csi-address=/csi/csi.sock, -kube-api-qps=7.5, '--kube-api-burst=$(B)', --worker-threads, '20'], env: [{name: B, value: '50'}], " + mounted,
 			want:      proxied + "-kube-api-qps=200 --kube-api-burst=400 --worker-threads 500",
 		},
 		"a script": {
-			container: stockAttacher + `command: [/bin/sh, -ec, 'exec /csi-attacher --csi-address "${A}" --v=2'], env: [{name: A, value: /csi/csi.sock}], ` + mounted,
+			container: anAttacher + `command: [/bin/sh, -ec, 'exec /csi-attacher --csi-address "${A}" --v=2'], env: [{name: A, value: /csi/csi.sock}], ` + mounted,
 			want:      "/bin/sh -ec exec /csi-attacher --worker-threads=500 --kube-api-burst=400 --kube-api-qps=200 --csi-address /csi/zonekeeper.sock --v=2",
 		},
 	} {
@@ -164,8 +165,8 @@ func TestUser(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			as := func(container, context string) string { return container + ", securityContext: {" + context + "}" }
 			injected, _ := roundTrip(t, controller("securityContext: {"+tc.pod+"}",
-				as(aDriver, tc.driver), as(aProvisioner, tc.provisioner), as(stockAttacher+dials, tc.attacher)), strings.Fields(tc.option)...)
-			context := containerOf(t, injected.out, sidecarName).SecurityContext
+				as(aDriver, tc.driver), as(aProvisioner, tc.provisioner), as(anAttacher+dials, tc.attacher)), strings.Fields(tc.option)...)
+			context := containerOf(t, injected.out, csipod.ContainerName).SecurityContext
 			id := *cmp.Or(context.RunAsUser, new(int64(-1)))
 			same(t, "user and capabilities", tc.want, fmt.Sprint(id, context.Capabilities.Add))
 			same(t, "runAsNonRoot", id != 0, *context.RunAsNonRoot)
@@ -184,17 +185,17 @@ func TestErrorsNameTheCauseAndTheFix(t *testing.T) {
 		"a Deployment's pod": {in: "kind: Pod\nmetadata: {ownerReferences: [{}]}\nspec: {containers: [{" + aProvisioner + "}]}", want: "found no CSI controller"},
 		"no driver":          {in: controller("", aProvisioner), want: `"p"|no driver|--role`},
 		"no volume":          {in: controller("volumes: []", aDriver, aProvisioner), want: `"p"|"s"|whole manifest`},
-		"hidden address":     {in: with(stockAttacher + "args: ['--csi-address=$(A)'], env: [{name: A, valueFrom: {}}], " + mounted), want: `"a"|$(A)|--address a=PATH`},
-		"off the volumes":    {in: with(stockAttacher + mounted), want: `"a"|/run/csi/socket|--address a=PATH`},
-		"TCP":                {in: with(stockAttacher + "args: ['--csi-address=localhost:1'], " + mounted), want: `"a"|Unix socket|--role a=none`},
-		"two sockets":        {in: with(stockAttacher + "args: [--csi-address=/csi/b.sock], " + mounted), want: "--socket s/b.sock  (dialled by a)|--socket s/csi.sock"},
-		"only the file":      {in: with(stockAttacher + "args: [--csi-address=/f], volumeMounts: [{name: s, mountPath: /f, subPath: csi.sock}]"), want: `"a"|directory`},
-		"a bare script":      {in: with(stockAttacher + "command: [sh, -c, run], " + mounted), option: "--address=a=/csi/csi.sock", want: `"a"|script|--role a=none`},
+		"hidden address":     {in: with(anAttacher + "args: ['--csi-address=$(A)'], env: [{name: A, valueFrom: {}}], " + mounted), want: `"a"|$(A)|--address a=PATH`},
+		"off the volumes":    {in: with(anAttacher + mounted), want: `"a"|/run/csi/socket|--address a=PATH`},
+		"TCP":                {in: with(anAttacher + "args: ['--csi-address=localhost:1'], " + mounted), want: `"a"|Unix socket|--role a=none`},
+		"two sockets":        {in: with(anAttacher + "args: [--csi-address=/csi/b.sock], " + mounted), want: "--socket s/b.sock  (dialled by a)|--socket s/csi.sock"},
+		"only the file":      {in: with(anAttacher + "args: [--csi-address=/f], volumeMounts: [{name: s, mountPath: /f, subPath: csi.sock}]"), want: `"a"|directory`},
+		"a bare script":      {in: with(anAttacher + "command: [sh, -c, run], " + mounted), option: "--address=a=/csi/csi.sock", want: `"a"|script|--role a=none`},
 		"a long path":        {in: strings.ReplaceAll(plain, "/csi", "/"+strings.Repeat("x", 95)), want: `"p"|107 bytes`},
-		"wrong type":         {in: "a: 1\n---\n" + with("name: x, args: oops"), want: `"x"|line 13|"oops"`},
+		"wrong type":         {in: "a: 1\n---\n" + with("name: x, args: oops"), want: `"x"|line 13|oops`},
 		"one name twice":     {in: with(aProvisioner), want: `two containers are named "p"`},
 		"our name is taken":  {in: with("name: csi-zonekeeper"), want: "rename or remove"},
-		"two users":          {in: controller("", aDriver, aProvisioner+", securityContext: {runAsUser: 1}", stockAttacher+dials+", securityContext: {runAsUser: 2}"), want: `"p"|"a"|--role a=none`},
+		"two users":          {in: controller("", aDriver, aProvisioner+", securityContext: {runAsUser: 1}", anAttacher+dials+", securityContext: {runAsUser: 2}"), want: `"p"|"a"|--role a=none`},
 		"a damaged record":   {in: strings.Replace(plain, "template:\n", "template:\n    metadata: {annotations: {"+injectedKey+": x}}\n", 1), want: "damaged"},
 		"reshaping":          {in: succeed(t, NewInjectCommand(), plain).out, option: "--http-port=1234", want: "uninject first"},
 		"no such socket":     {in: plain, option: "--socket=x", want: "--socket s/csi.sock"},
@@ -210,7 +211,11 @@ func TestErrorsNameTheCauseAndTheFix(t *testing.T) {
 		"a missing value":    {in: plain, option: "--sidecar-arg=--fence-on", want: "needs an argument"},
 		"flags at odds":      {in: plain, option: "--sidecar-arg=--fence-on=node-deleted --sidecar-arg=--failover=false", want: "needs failover"},
 		"a flag of ours":     {in: plain, option: "--sidecar-arg=--http-endpoint=:1", want: "--http-port"},
-		"a second file":      {in: plain, option: "-f x", want: "one file"},
+		"a missing file":     {in: plain, option: "-f x", want: "x|no such file"},
+		"no node to fence":   {in: plain, option: "--sidecar-arg=--max-fenced=0", want: "max-fenced|1 or more"},
+		"no delay":           {in: plain, option: "--sidecar-arg=--fence-delay=0s", want: "--fence-delay must be above 0"},
+		"no API rate":        {in: plain, option: "--sidecar-arg=--kube-api-qps=0", want: "--kube-api-qps|above 0"},
+		"a short Lease":      {in: plain, option: "--sidecar-arg=--leader-election-lease-duration=5s", want: "(5s)|renew-deadline"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := execute(NewInjectCommand(), tc.in, strings.Fields(tc.option)...)
@@ -225,16 +230,16 @@ func TestErrorsNameTheCauseAndTheFix(t *testing.T) {
 // FuzzInject checks that whatever inject accepts, a second run leaves alone and uninject gives back.
 func FuzzInject(f *testing.F) {
 	f.Add(sample())
-	f.Add(controller("", aDriver, aProvisioner, stockAttacher+`command: [sh, -c, 'a --csi-address=$A'], env: [{name: A, value: /csi/csi.sock}], `+mounted))
+	f.Add(controller("", aDriver, aProvisioner, anAttacher+`command: [sh, -c, 'a --csi-address=$A'], env: [{name: A, value: /csi/csi.sock}], `+mounted))
 	f.Add(controller("", aDriver, "name: csi-attacher, args: &x [], volumeMounts: [{name: s, mountPath: /run/csi}]", "args: *x"))
 	f.Fuzz(func(t *testing.T, in string) {
 		first := execute(NewInjectCommand(), in)
-		before, err := manifest.Parse(in)
+		before, err := manifest.Parse(textfile.File{Text: []byte(in)})
 		if first.err != nil || err != nil || strings.Contains(in, "zonekeeper") || strings.Contains(in, "\uFEFF") {
 			return
 		}
 		same(t, "second run", first.out, succeed(t, NewInjectCommand(), first.out).out)
-		after, err := manifest.Parse(succeed(t, NewUninjectCommand(), first.out).out)
+		after, err := manifest.Parse(textfile.File{Text: []byte(succeed(t, NewUninjectCommand(), first.out).out)})
 		if err != nil || len(after.Objects()) != len(before.Objects()) {
 			t.Fatalf("uninject lost objects: %v", err)
 		}
@@ -242,26 +247,6 @@ func FuzzInject(f *testing.F) {
 			if !manifest.Equal(object.Node, before.Objects()[i].Node) {
 				t.Errorf("uninject changed object %d of:\n%s", i, first.out)
 			}
-		}
-	})
-}
-
-// FuzzSocketAddress checks that an address resolves to the same socket as the path that we would write for it.
-func FuzzSocketAddress(f *testing.F) {
-	for _, address := range []string{"/csi/a", "unix:/csi/a", "unix://csi/a", "UNIX:///csi//b/../a", "csi/a", "tcp://csi:1", "@csi", "unix:"} {
-		f.Add(address, "/csi/", "")
-		f.Add(address, "/", "sub")
-	}
-	f.Fuzz(func(t *testing.T, address, mountPath, subPath string) {
-		c := &container{Mounts: []mount{{Volume: "v", Path: mountPath, SubPath: subPath}}}
-		s, err := c.socketAt(address)
-		if err != nil {
-			return
-		}
-		want, _ := socketPath(address, "")
-		got, err := c.pathTo(s)
-		if err != nil && len(want) <= maxSocketPath || err == nil && (got != want || !path.IsAbs(got)) {
-			t.Errorf("%q is %s, which is reached as %q (%v), want %q", address, s, got, err, want)
 		}
 	})
 }

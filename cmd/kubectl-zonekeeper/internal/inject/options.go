@@ -10,6 +10,9 @@ import (
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
 )
 
 const (
@@ -46,7 +49,7 @@ func (o *options) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.tuneAttacher, "tune-attacher", true, "raise the attacher's API rate and workers for a fast failover")
 	flags.StringVar(&o.workload, "workload", "", workloadUsage)
 	flags.StringVar(&o.socket, "socket", "", "the disk driver's socket, as `VOLUME[/FILE]`, in a pod that has several")
-	flags.StringToStringVar(&o.addresses, "address", nil, "the socket that a stock sidecar dials, as `CONTAINER=PATH`, where the manifest does not show it")
+	flags.StringToStringVar(&o.addresses, "address", nil, "the socket that a CSI sidecar dials, as `CONTAINER=PATH`, where the manifest does not show it")
 	flags.StringToStringVar(&o.roles, "role", nil, "what a container is, as `CONTAINER=ROLE`: provisioner, attacher, sidecar (another client of the driver) or none (leave it alone)")
 	flags.Int64Var(&o.runAsUser, "run-as-user", chooseUser, "the sidecar's `UID`; -1 works it out from the other containers")
 	flags.Uint16Var(&o.healthPort, "health-port", 0, "the `PORT` for gRPC health (default one that is free in the pod)")
@@ -55,7 +58,7 @@ func (o *options) register(flags *pflag.FlagSet) {
 
 func (o *options) validate() error {
 	for _, name := range slices.Sorted(maps.Keys(o.roles)) {
-		if !slices.Contains([]role{provisioner, attacher, otherSidecar, noRole}, role(o.roles[name])) {
+		if !slices.Contains([]csipod.Role{csipod.Provisioner, csipod.Attacher, csipod.OtherSidecar, csipod.NoRole}, csipod.Role(o.roles[name])) {
 			return fmt.Errorf("--role %s=%s: choose provisioner, attacher, sidecar or none", name, o.roles[name])
 		}
 	}
@@ -73,6 +76,25 @@ func (o *options) validate() error {
 		if err := checkSidecarArg(arg); err != nil {
 			return fmt.Errorf("--sidecar-arg %q: %w", arg, err)
 		}
+	}
+	return nil
+}
+
+// checkSidecarArg refuses the flags that are not the user's to set. The sidecar's own parser checks the rest.
+func checkSidecarArg(arg string) error {
+	switch csipod.FlagName(arg) {
+	case "":
+		return errors.New("write it as --name or --name=value")
+	case csipod.AddressFlag, csipod.ListenFlag:
+		return errors.New("inject works out the sockets; steer it with --socket and --address")
+	case healthFlag, httpFlag, "metrics-address":
+		return errors.New("the ports and probes go with it; use --health-port or --http-port")
+	case "version", "h", "help":
+		return errors.New("csi-zonekeeper would exit at once")
+	}
+	// Alone, a flag that lacks its value cannot take the next one for it.
+	if flags, err := config.Parse([]string{arg}); flags.Set.NFlag() == 0 {
+		return fmt.Errorf("%w; docs/reference.md lists the flags", err)
 	}
 	return nil
 }

@@ -5,13 +5,18 @@ import (
 	"regexp"
 	"strconv"
 
-	"go.yaml.in/yaml/v3"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
 )
 
 // firstPort lies below the ranges of node ports and ephemeral ports, and away from those of CSI drivers.
 const firstPort = 28471
+
+const (
+	healthFlag = "health-endpoint"
+	httpFlag   = "http-endpoint"
+)
 
 var number = regexp.MustCompile(`\d+`)
 

@@ -8,12 +8,14 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/textfile"
 	"github.com/csi-zonekeeper/csi-zonekeeper/deploy"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
 )
 
 type account struct {
@@ -29,19 +31,12 @@ type grants map[account][]string
 
 func (in *injection) grant(g grants, sidecar *container) error {
 	w := in.workload
-	roles := []string{"placement"}
-	signals, _ := sidecar.flagValue("fence-on", "")
-	if sidecar.flagEnabled("failover", true) {
-		roles = append(roles, "failover")
-	} else if signals != "" {
-		return errors.New("the sidecar's --fence-on needs failover: drop it, or --failover=false")
+	// The sidecar would exit on what its parser refuses, and take the driver's controller down with it.
+	flags, err := config.Parse(sidecar.Flags())
+	if err != nil {
+		return fmt.Errorf("csi-zonekeeper would not start with these flags: %w", err)
 	}
-	if slices.Contains(fenceSignals(signals), cloudShutdown) {
-		roles = append(roles, "fencing")
-	}
-	if sidecar.flagEnabled("leader-election", false) {
-		roles = append(roles, "leader-election")
-	}
+	roles := flags.Roles()
 	a := account{cmp.Or(w.namespace(), in.namespace), w.serviceAccount()}
 	switch {
 	case !in.rbac:
@@ -54,7 +49,7 @@ func (in *injection) grant(g grants, sidecar *container) error {
 	case a.name == "default":
 		in.report.warnf("%s uses the default service account, so every such pod in %s gets the sidecar's rights.", w, a.namespace)
 	}
-	if namespace, _ := sidecar.flagValue("leader-election-namespace", a.namespace); namespace != a.namespace {
+	if namespace := flags.LeaderElectionNamespace; namespace != "" && namespace != a.namespace {
 		in.report.warnf("%s: the Role for leader election is made in %s. Bind it in %s too.", w, a.namespace, namespace)
 	}
 	for _, role := range roles {
@@ -87,7 +82,7 @@ func (a account) bind(file string) ([]*yaml.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	stream, err := manifest.Parse(string(text))
+	stream, err := manifest.Parse(textfile.File{Name: file, Text: text})
 	if err != nil {
 		return nil, err
 	}

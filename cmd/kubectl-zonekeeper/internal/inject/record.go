@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"go.yaml.in/yaml/v3"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
@@ -51,11 +51,11 @@ func readRecord(w *workload) (*record, error) {
 	return rec, nil
 }
 
-// setFlag changes a stock sidecar's flag and notes how to undo that.
+// setFlag changes a CSI sidecar's flag and notes how to undo that.
 func (rec *record) setFlag(c *container, name, value string) error {
 	made := change{To: value}
-	if use := c.findFlag(name); use != nil {
-		made.From = new(use.raw())
+	if use := c.Flag(name); use != nil {
+		made.From = new(use.Text)
 	} else {
 		rec.noteBlank(c.Name+"/args", manifest.Get(c.node, "args"))
 	}
@@ -69,12 +69,12 @@ func (rec *record) setFlag(c *container, name, value string) error {
 // restoreFlags undoes the changes to a container, but not those that someone has made since.
 func (rec *record) restoreFlags(c *container, r *report) {
 	for _, name := range slices.Sorted(maps.Keys(rec.Flags[c.Name])) {
-		switch made, use := rec.Flags[c.Name][name], c.findFlag(name); {
+		switch made, use := rec.Flags[c.Name][name], c.Flag(name); {
 		case use == nil:
-		case use.raw() != made.To:
-			r.notef("%s: kept --%s=%s, which was changed after inject", c.Name, name, use.raw())
+		case use.Text != made.To:
+			r.notef("%s: kept --%s=%s, which was changed after inject", c.Name, name, use.Text)
 		case made.From != nil:
-			use.set(*made.From)
+			c.replace(use.Word, use.Start, use.Start+len(use.Text), *made.From)
 			r.notef("%s: restored --%s=%s", c.Name, name, *made.From)
 		default:
 			c.removeFlag(use)

@@ -3,6 +3,8 @@ package inject
 import (
 	"fmt"
 	"strings"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/render"
 )
 
 // report tells the operator what changed, and then what to look out for.
@@ -10,12 +12,14 @@ type report struct {
 	notes, warnings strings.Builder
 }
 
-func (r *report) headingf(format string, args ...any) { fmt.Fprintf(&r.notes, format+"\n", args...) }
+func (r *report) headingf(format string, args ...any) {
+	fmt.Fprintln(&r.notes, render.Safe(fmt.Sprintf(format, args...)))
+}
 
 func (r *report) notef(format string, args ...any) { r.headingf("  "+format, args...) }
 
 func (r *report) warnf(format string, args ...any) {
-	fmt.Fprintf(&r.warnings, "Warning: "+format+"\n", args...)
+	fmt.Fprintln(&r.warnings, "Warning:", render.Safe(fmt.Sprintf(format, args...)))
 }
 
 func (r *report) String() string { return r.notes.String() + r.warnings.String() }

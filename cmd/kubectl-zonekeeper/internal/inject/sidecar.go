@@ -9,27 +9,25 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
 )
 
-const (
-	sidecarName = "csi-zonekeeper"
-	tokenPath   = "/var/run/secrets/kubernetes.io/serviceaccount"
-)
+const tokenPath = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 // addSidecar appends our container, so that the others keep their places in patches and in `kubectl logs`.
-func (in *injection) addSidecar(driver socket, clients []*container, taken ports) (*container, error) {
+func (in *injection) addSidecar(driver csipod.Socket, clients csipod.Containers, taken ports) (*container, error) {
 	w, r := in.workload, in.report
-	server, proxy := w.driverOf(driver), w.proxySocket(driver)
+	server, proxy := w.containers.Driver(driver), w.newSocket(driver, "zonekeeper")
 	switch {
-	case w.volume(driver.volume) == nil:
+	case w.volume(driver.Volume) == nil:
 		return nil, fmt.Errorf("container %q mounts the volume %q, which the pod does not have: pass the whole manifest, not a part or a patch",
-			clients[0].Name, driver.volume)
-	case !w.ownsVolume(driver.volume):
-		r.warnf("%s: volume %q is no emptyDir. The sidecar must be able to write to it, and two replicas must not share it.", w, driver.volume)
+			clients[0].Name, driver.Volume)
+	case !w.ownsVolume(driver.Volume):
+		r.warnf("%s: volume %q is no emptyDir. The sidecar must be able to write to it, and two replicas must not share it.", w, driver.Volume)
 	case server == nil:
 		return nil, fmt.Errorf("container %q dials %s, but no driver mounts that volume; if one of %s is the driver, say so with --role CONTAINER=none",
-			clients[0].Name, driver, names(clients))
+			clients[0].Name, driver, clients)
 	}
 	health, http, err := taken.choose(in.options)
 	if err != nil {
@@ -39,7 +37,7 @@ func (in *injection) addSidecar(driver socket, clients []*container, taken ports
 	if err := shareSockets(spec, clients[0], driver, proxy); err != nil {
 		return nil, fmt.Errorf("container %q: %w", clients[0].Name, err)
 	}
-	r.notef("added %s in front of %s, with health on port %d and metrics on port %d", sidecarName, driver, health, http)
+	r.notef("added %s in front of %s, with health on port %d and metrics on port %d", csipod.ContainerName, driver, health, http)
 	if spec.SecurityContext, err = w.restrict(clients, server, in.runAsUser, r); err != nil {
 		return nil, err
 	}
@@ -50,7 +48,8 @@ func (in *injection) addSidecar(driver socket, clients []*container, taken ports
 	}
 	list := manifest.Get(w.spec, "containers")
 	list.Content = append(list.Content, node)
-	return w.newContainer(node)
+	err = w.readContainer(node)
+	return w.container(csipod.ContainerName), err
 }
 
 func newSidecar(image string, health, http uint16) *corev1.Container {
@@ -61,7 +60,7 @@ func newSidecar(image string, health, http uint16) *corev1.Container {
 		}
 	}
 	return &corev1.Container{
-		Name:  sidecarName,
+		Name:  csipod.ContainerName,
 		Image: image,
 		Args:  []string{fmt.Sprintf("--%s=:%d", healthFlag, health), fmt.Sprintf("--%s=:%d", httpFlag, http), "--leader-election"},
 		Ports: []corev1.ContainerPort{
@@ -72,7 +71,7 @@ func newSidecar(image string, health, http uint16) *corev1.Container {
 			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
 			Limits:   corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("512Mi")},
 		},
-		// A restart takes the stock sidecars down with it, so liveness is patient.
+		// A restart takes the CSI sidecars down with it, so liveness is patient.
 		LivenessProbe: probe(new(""), 6),
 		// This halts a rollout in which the sidecar cannot reach the driver.
 		ReadinessProbe:           probe(new("driver"), 3),
@@ -80,24 +79,24 @@ func newSidecar(image string, health, http uint16) *corev1.Container {
 	}
 }
 
-// shareSockets mounts the sockets' volume just as a stock sidecar does.
-func shareSockets(spec *corev1.Container, model *container, driver, proxy socket) error {
-	driverPath, err := model.pathTo(driver)
+// shareSockets mounts the sockets' volume just as a CSI sidecar does.
+func shareSockets(spec *corev1.Container, model *csipod.Container, driver, proxy csipod.Socket) error {
+	driverPath, err := model.PathTo(driver)
 	if err != nil {
 		return err
 	}
-	proxyPath, err := model.pathTo(proxy)
+	proxyPath, err := model.PathTo(proxy)
 	if err != nil {
 		return err
 	}
-	spec.Args = slices.Insert(spec.Args, 0, "--"+addressFlag+"="+driverPath, "--"+listenFlag+"="+proxyPath)
+	spec.Args = slices.Insert(spec.Args, 0, "--"+csipod.AddressFlag+"="+driverPath, "--"+csipod.ListenFlag+"="+proxyPath)
 	shareMount(spec, model, driverPath, false)
 	shareMount(spec, model, proxyPath, false)
 	return nil
 }
 
-func shareMount(spec *corev1.Container, model *container, file string, readOnly bool) bool {
-	m, _, ok := model.mountOf(file)
+func shareMount(spec *corev1.Container, model *csipod.Container, file string, readOnly bool) bool {
+	m, _, ok := model.MountOf(file)
 	shared := corev1.VolumeMount{Name: m.Volume, MountPath: path.Join("/", m.Path), SubPath: m.SubPath, ReadOnly: readOnly}
 	if ok && !slices.ContainsFunc(spec.VolumeMounts, func(v corev1.VolumeMount) bool { return v.MountPath == shared.MountPath }) {
 		spec.VolumeMounts = append(spec.VolumeMounts, shared)
@@ -105,10 +104,10 @@ func shareMount(spec *corev1.Container, model *container, file string, readOnly 
 	return ok
 }
 
-// shareCredentials has the sidecar talk to the cluster that the stock sidecars talk to. In a hosted
+// shareCredentials has the sidecar talk to the cluster that the CSI sidecars talk to. In a hosted
 // control plane that is not the one that the pod runs in.
-func (in *injection) shareCredentials(spec *corev1.Container, model *container) {
-	kubeconfig, known := model.flagValue("kubeconfig", model.environment()["KUBECONFIG"])
+func (in *injection) shareCredentials(spec *corev1.Container, model *csipod.Container) {
+	kubeconfig, known := model.FlagValue("kubeconfig", model.Environment()["KUBECONFIG"])
 	if kubeconfig == "" {
 		if mounted := shareMount(spec, model, tokenPath, true); !mounted && !*cmp.Or(in.workload.pod.MountToken, new(true)) {
 			in.report.warnf("%s: automountServiceAccountToken is false, so the sidecar has no way to the API server.", in.workload)
@@ -121,7 +120,7 @@ func (in *injection) shareCredentials(spec *corev1.Container, model *container) 
 		return
 	}
 	spec.Args = append(spec.Args, "--kubeconfig="+kubeconfig)
-	if namespace, known := model.flagValue("leader-election-namespace", ""); known && namespace != "" {
+	if namespace, known := model.FlagValue("leader-election-namespace", ""); known && namespace != "" {
 		spec.Args = append(spec.Args, "--leader-election-namespace="+namespace)
 	}
 	in.report.warnf("%s: the sidecar shares the kubeconfig of container %q. Bind the roles to that user, in that cluster.", in.workload, model.Name)
@@ -130,12 +129,12 @@ func (in *injection) shareCredentials(spec *corev1.Container, model *container) 
 // configure applies the options that can change on a sidecar that is there already.
 func (in *injection) configure(sidecar *container) {
 	if in.image != "" && in.image != sidecar.Image {
-		in.report.notef("%s: changed the image from %s to %s", sidecarName, sidecar.Image, in.image)
+		in.report.notef("%s: changed the image from %s to %s", csipod.ContainerName, sidecar.Image, in.image)
 		manifest.Set(sidecar.node, "image", manifest.NewString(in.image))
 	}
 	for _, arg := range in.sidecarArgs {
 		if sidecar.setArg(arg) {
-			in.report.notef("%s: set %s", sidecarName, arg)
+			in.report.notef("%s: set %s", csipod.ContainerName, arg)
 		}
 	}
 	if manifest.Text(sidecar.node, "image") == defaultImage {
@@ -144,37 +143,16 @@ func (in *injection) configure(sidecar *container) {
 	}
 }
 
-// setArg replaces the flag that arg names, or adds it, and reports whether that changed anything.
-func (c *container) setArg(arg string) bool {
-	words := c.words()
-	for i, word := range slices.Backward(words) {
-		if flagName(word.Value) != flagName(arg) {
-			continue
-		}
-		if word.Value == arg {
-			return false
-		}
-		if use := c.findFlag(flagName(arg)); use != nil && use.separate && flagName(words[i+1].Value) == "" {
-			c.removeFlag(use)
-			break
-		}
-		word.Value = arg
-		return true
-	}
-	c.appendArg(arg)
-	return true
-}
-
 // checkFixed refuses options that would reshape a sidecar that is there already, and with it the operator's own edits.
-func (in *injection) checkFixed(sidecar *container, driver socket) error {
+func (in *injection) checkFixed(sidecar *container, driver csipod.Socket) error {
 	differs := func(flag string, port uint16) bool {
-		address, _ := sidecar.flagValue(flag, "")
+		address, _ := sidecar.FlagValue(flag, "")
 		return port != 0 && address != fmt.Sprintf(":%d", port)
 	}
-	id := in.workload.userOf(sidecar).id
-	if !driver.matches(in.socket) || differs(healthFlag, in.healthPort) || differs(httpFlag, in.httpPort) ||
+	id := in.workload.userOf(sidecar.Container).id
+	if !in.allowsSocket(driver) || differs(healthFlag, in.healthPort) || differs(httpFlag, in.httpPort) ||
 		in.runAsUser != chooseUser && (id == nil || *id != in.runAsUser) {
-		return fmt.Errorf("container %q is there already with another --socket, --health-port, --http-port or --run-as-user: run uninject first", sidecarName)
+		return fmt.Errorf("container %q is there already with another --socket, --health-port, --http-port or --run-as-user: run uninject first", csipod.ContainerName)
 	}
 	return nil
 }

@@ -4,8 +4,9 @@ import (
 	"fmt"
 	"slices"
 
-	"go.yaml.in/yaml/v3"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
 )
 
@@ -32,8 +33,8 @@ func uninject(stream *manifest.Stream, name string, r *report) error {
 }
 
 func (w *workload) injected() bool {
-	sidecar := w.container(sidecarName)
-	return sidecar != nil && sidecar.findFlag(listenFlag) != nil || manifest.Get(w.template, "metadata", "annotations", injectedKey) != nil
+	sidecar := w.container(csipod.ContainerName)
+	return sidecar != nil && sidecar.Flag(csipod.ListenFlag) != nil || manifest.Get(w.template, "metadata", "annotations", injectedKey) != nil
 }
 
 func restore(w *workload, r *report) error {
@@ -45,10 +46,10 @@ func restore(w *workload, r *report) error {
 		return err
 	}
 	for _, c := range w.containers {
-		rec.restoreFlags(c, r)
+		rec.restoreFlags(w.container(c.Name), r)
 	}
 	rec.erase(w)
-	sidecar := w.container(sidecarName)
+	sidecar := w.container(csipod.ContainerName)
 	if sidecar == nil {
 		return nil
 	}
@@ -60,23 +61,20 @@ func restore(w *workload, r *report) error {
 			list.Content = slices.DeleteFunc(list.Content, func(n *yaml.Node) bool { return n == sidecar.node })
 		}
 	}
-	r.notef("removed %s", sidecarName)
+	r.notef("removed %s", csipod.ContainerName)
 	return nil
 }
 
 // bypass points at the driver whatever still dials the proxy: containers that a person or kustomize put there.
 func bypass(w *workload, sidecar *container, r *report) error {
-	driver, proxy, err := sidecar.proxied()
+	driver, proxy, err := sidecar.ProxySockets()
 	if err != nil {
 		return err
 	}
-	for _, c := range w.containers {
-		if s, err := c.socketOf(addressFlag); err != nil || s != proxy {
-			continue
-		}
-		address, err := c.pathTo(driver)
+	for _, c := range w.containers.Where(func(c *csipod.Container) bool { return c.Dials(proxy) }) {
+		address, err := c.PathTo(driver)
 		if err == nil {
-			err = c.setFlag(addressFlag, address)
+			err = w.container(c.Name).setFlag(csipod.AddressFlag, address)
 		}
 		if err != nil {
 			return fmt.Errorf("container %q: %w", c.Name, err)

@@ -7,9 +7,11 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
 )
 
-// The sidecar has to dial the driver's socket, which usually only its owner may do, and the stock
+// The sidecar has to dial the driver's socket, which usually only its owner may do, and the CSI
 // sidecars have to dial ours, which only our user may do. So it runs as the least
 // privileged of them, who can already do the former, and never with more rights than they have.
 
@@ -28,14 +30,14 @@ type securityContext struct {
 // user is whom a container runs as.
 type user struct {
 	id, group *int64 // nil if left to the image or to admission
-	// root is assumed where nothing says otherwise, as in the upstream images of the stock sidecars.
+	// root is assumed where nothing says otherwise, as in the upstream images of the CSI sidecars.
 	root bool
 	// opensAnything is root with CAP_DAC_OVERRIDE, which runtimes grant unless it is dropped.
 	opensAnything bool
 }
 
-func (w *workload) userOf(c *container) user {
-	own, pod := c.SecurityContext, w.pod.SecurityContext
+func (w *workload) userOf(c *csipod.Container) user {
+	own, pod := w.container(c.Name).security, w.pod.SecurityContext
 	u := user{id: cmp.Or(own.User, pod.User), group: cmp.Or(own.Group, pod.Group)}
 	if u.root = !*cmp.Or(own.NonRoot, pod.NonRoot, new(false)); u.id != nil {
 		u.root = *u.id == 0
@@ -63,7 +65,7 @@ func (u user) canDial(owner user) bool {
 	return u.opensAnything || sameID
 }
 
-func (w *workload) sidecarUser(model, driver *container, chosen int64) user {
+func (w *workload) sidecarUser(model, driver *csipod.Container, chosen int64) user {
 	u := w.userOf(model)
 	var driverID *int64
 	if driver != nil {
@@ -81,8 +83,8 @@ func (w *workload) sidecarUser(model, driver *container, chosen int64) user {
 }
 
 // restrict returns the sidecar's security context.
-func (w *workload) restrict(clients []*container, driver *container, chosen int64, r *report) (*corev1.SecurityContext, error) {
-	model := slices.MinFunc(clients, func(a, b *container) int { return w.userOf(a).privilege() - w.userOf(b).privilege() })
+func (w *workload) restrict(clients csipod.Containers, driver *csipod.Container, chosen int64, r *report) (*corev1.SecurityContext, error) {
+	model := slices.MinFunc(clients, func(a, b *csipod.Container) int { return w.userOf(a).privilege() - w.userOf(b).privilege() })
 	u := w.sidecarUser(model, driver, chosen)
 	for _, c := range clients {
 		switch {
@@ -96,7 +98,7 @@ func (w *workload) restrict(clients []*container, driver *container, chosen int6
 	}
 	context := &corev1.SecurityContext{
 		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-		SELinuxOptions:           model.SecurityContext.SELinux,
+		SELinuxOptions:           w.container(model.Name).security.SELinux,
 		RunAsUser:                u.id,
 		RunAsGroup:               u.group,
 		RunAsNonRoot:             new(!u.root),
@@ -111,9 +113,9 @@ func (w *workload) restrict(clients []*container, driver *container, chosen int6
 	case u.id != nil:
 		r.notef("it runs as user %d, with no capabilities", *u.id)
 	}
-	switch stock := w.userOf(model); {
-	case chosen != chooseUser || stock.id != nil:
-	case stock.root:
+	switch theirs := w.userOf(model); {
+	case chosen != chooseUser || theirs.id != nil:
+	case theirs.root:
 		r.notef("%s is taken to run as root, as upstream's image does; if yours has another user, pass it with --run-as-user", model.Name)
 	case u.id == nil:
 		r.warnf("%s: the manifest does not show the user of container %q. Unless admission gives all containers one user, pass it with --run-as-user.", w, model.Name)

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"slices"
 
-	"go.yaml.in/yaml/v3"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/render"
 )
 
 // workload is an object that runs pods.
@@ -17,7 +19,8 @@ type workload struct {
 	template   *yaml.Node // holds the pod's metadata and spec
 	spec       *yaml.Node
 	pod        podSpec
-	containers []*container
+	containers csipod.Containers
+	byName     map[string]*container
 	// malformed matters only if the workload turns out to be a CSI controller.
 	malformed error
 }
@@ -46,7 +49,7 @@ func findWorkloads(stream *manifest.Stream, name string) ([]*workload, error) {
 }
 
 func newWorkload(object manifest.Object) *workload {
-	w := &workload{Object: object, template: manifest.Get(object.Node, "spec", "template")}
+	w := &workload{Object: object, byName: map[string]*container{}, template: manifest.Get(object.Node, "spec", "template")}
 	if object.Kind == "Pod" {
 		w.template = object.Node
 	}
@@ -60,28 +63,34 @@ func newWorkload(object manifest.Object) *workload {
 		return manifest.Text(n, "restartPolicy") != "Always"
 	})
 	for _, node := range slices.Concat(running, manifest.Items(w.spec, "containers")) {
-		c, err := w.newContainer(node)
-		switch {
-		case err != nil:
-			err = fmt.Errorf("container %q: %w", c.Name, err)
-		case w.container(c.Name) != nil:
-			err = fmt.Errorf("two containers are named %q", c.Name)
-		}
-		w.malformed = errors.Join(w.malformed, err)
-		w.containers = append(w.containers, c)
+		w.malformed = errors.Join(w.malformed, w.readContainer(node))
 	}
 	return w
 }
 
-func (w *workload) String() string { return w.Kind + "/" + w.Name() }
+func (w *workload) readContainer(node *yaml.Node) error {
+	c, err := newContainer(w.Object, node)
+	switch {
+	case err != nil:
+		err = fmt.Errorf("container %q: %w", c.Name, err)
+	case w.container(c.Name) != nil:
+		err = fmt.Errorf("two containers are named %q", c.Name)
+	}
+	w.containers, w.byName[c.Name] = append(w.containers, c.Container), c
+	return err
+}
 
-func (w *workload) container(name string) *container {
+func (w *workload) String() string { return render.Safe(w.Kind + "/" + w.Name()) }
+
+func (w *workload) container(name string) *container { return w.byName[name] }
+
+// assignRoles takes the user's word over a guess.
+func (w *workload) assignRoles(chosen map[string]string) {
 	for _, c := range w.containers {
-		if c.Name == name {
-			return c
+		if c.Role = c.GuessRole(); chosen[c.Name] != "" && c.Name != csipod.ContainerName {
+			c.Role = csipod.Role(chosen[c.Name])
 		}
 	}
-	return nil
 }
 
 func (w *workload) serviceAccount() string {

@@ -1,51 +1,138 @@
 package manifest
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/textfile"
 )
 
 var (
-	documentStart = regexp.MustCompile(`^---(\s|$)`)
-	documentEnd   = regexp.MustCompile(`^\.\.\.(\s|$)`)
-	// noContent matches blank lines, comments, directives and bare document markers.
-	noContent = regexp.MustCompile(`^(%.*|(---|\.\.\.)?\s*(#.*)?)\s*$`)
+	// documentStart is where kubectl cuts a file. kyaml's own reader would drop the comments that stand alone.
+	documentStart = regexp.MustCompile(`(?m)^---(\s|$)`)
+	lineNumber    = regexp.MustCompile(`line \d+`)
 )
 
-// document is one part of a stream. The texts of all parts add up to the file.
 type document struct {
-	text   string     // empty for an appended document
-	source *yaml.Node // the document node that text parses to
-	root   *yaml.Node // the copy that callers edit; nil for an empty document
-
+	text        string // the YAML that was read
 	linesBefore int
+	// whole holds root and the comments around it. Both are nil where there are only comments.
+	whole, root *yaml.Node
+	unedited    *yaml.Node // a copy of root, as text has it
 }
 
-func parseYAML(text string) ([]*document, error) {
+func startsDocument(text string) bool {
+	at := documentStart.FindStringIndex(text)
+	return at != nil && at[0] == 0
+}
+
+// parseJSON reads a series of values, as "kubectl get -o json" writes in a loop. That is no YAML.
+func parseJSON(text string) ([]*document, error) {
 	var documents []*document
-	linesBefore := 0
-	for _, part := range split(text) {
-		d, err := parseDocument(part)
-		if err != nil {
-			// Parse again in place, so that the error counts lines from the start of the file.
-			part = strings.Repeat("\n", linesBefore) + part
-			_, err = parseDocument(part)
-			return nil, fmt.Errorf("the document at line %d: %w%s", linesBefore+1, err, likelyCause(part))
+	for decoder := json.NewDecoder(strings.NewReader(text)); ; {
+		var raw json.RawMessage
+		if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			return nil, err
 		}
-		d.linesBefore = linesBefore
+		var value any
+		d := &document{root: &yaml.Node{}}
+		if err := errors.Join(utiljson.Unmarshal(raw, &value), d.root.Encode(value)); err != nil {
+			return nil, err
+		}
 		documents = append(documents, d)
-		linesBefore += strings.Count(part, "\n")
+	}
+}
+
+func parseYAML(text string, aliases *textfile.AliasBudget) ([]*document, error) {
+	var documents []*document
+	start, lines := 0, 0
+	for _, next := range append(documentStart.FindAllStringIndex(text, -1), []int{len(text)}) {
+		d := &document{text: text[start:next[0]], linesBefore: lines}
+		if err := d.parse(aliases); err != nil {
+			return nil, fmt.Errorf("the document at line %d: %w%s", lines+1, d.locate(err), d.likelyCause())
+		}
+		documents = append(documents, d)
+		start, lines = next[0], lines+strings.Count(d.text, "\n")
 	}
 	return documents, nil
 }
 
+func (d *document) parse(aliases *textfile.AliasBudget) error {
+	decoder, whole := yaml.NewDecoder(strings.NewReader(d.text)), &yaml.Node{}
+	if err := decoder.Decode(whole); errors.Is(err, io.EOF) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	// Writing the document back must not drop what follows it.
+	if err := decoder.Decode(&yaml.Node{}); !errors.Is(err, io.EOF) {
+		return errors.Join(errors.New("it does not end with a line of ---"), err)
+	}
+	if err := aliases.Spend(whole); err != nil {
+		return err
+	}
+	if strings.Contains(d.text, "&") || strings.Contains(d.text, "<<") {
+		if err := yaml.NewRNode(whole).DeAnchor(); err != nil {
+			return err
+		}
+	}
+	normalize(whole)
+	d.whole, d.root, d.unedited = whole, whole.Content[0], yaml.CopyYNode(whole.Content[0])
+	return nil
+}
+
+// normalize drops keys that a later one overrides, as Kubernetes does, and the two styles that the encoder would change
+// the meaning of: an empty value in braces, and a folded text with indented lines.
+func normalize(n *yaml.Node) {
+	if n.Kind == yaml.MappingNode {
+		last := map[string]*yaml.Node{}
+		for entry := range slices.Chunk(n.Content, 2) {
+			last[entry[0].Value] = entry[0]
+		}
+		var kept []*yaml.Node
+		for entry := range slices.Chunk(n.Content, 2) {
+			if last[entry[0].Value] == entry[0] {
+				kept = append(kept, entry...)
+			}
+		}
+		n.Content = kept
+	}
+	if n.Style == yaml.FoldedStyle && strings.Contains(strings.TrimSuffix(n.Value, "\n"), "\n") {
+		n.Style = yaml.LiteralStyle
+	}
+	for _, child := range n.Content {
+		if n.Style == yaml.FlowStyle && IsNull(child) {
+			child.Value = "null"
+		}
+		normalize(child)
+	}
+}
+
+// locate makes the library's error count lines from the start of the file.
+func (d *document) locate(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(lineNumber.ReplaceAllStringFunc(err.Error(), func(text string) string {
+		line, _ := strconv.Atoi(strings.TrimPrefix(text, "line "))
+		return fmt.Sprintf("line %d", d.linesBefore+line)
+	}))
+}
+
 // likelyCause looks for what the parser's errors do not name, and the eye does not always see.
-func likelyCause(text string) string {
+func (d *document) likelyCause() string {
 	for _, suspect := range []struct{ pattern, advice string }{
 		{"(?m)^```", "is a Markdown fence: remove it"},
 		{`(?m)^ *\t\s*[^\s#]`, "is indented with a tab: YAML takes only spaces"},
@@ -53,154 +140,28 @@ func likelyCause(text string) string {
 		{`(?m)^(<{7}|>{7}) `, "is a merge conflict's marker: resolve the conflict"},
 		{`(?m)^[^#\n]*\{\{`, "looks like a template: render it first"},
 	} {
-		if at := regexp.MustCompile(suspect.pattern).FindStringIndex(text); at != nil {
-			return fmt.Sprintf("; line %d %s", strings.Count(text[:at[0]], "\n")+1, suspect.advice)
+		if at := regexp.MustCompile(suspect.pattern).FindStringIndex(d.text); at != nil {
+			return fmt.Sprintf("; line %d %s", d.linesBefore+strings.Count(d.text[:at[0]], "\n")+1, suspect.advice)
 		}
 	}
 	return ""
 }
 
-func split(text string) []string {
-	var parts []string
-	start, offset, ended := 0, 0, false
-	for line := range strings.Lines(text) {
-		if offset > 0 && (ended || documentStart.MatchString(line)) {
-			parts = append(parts, text[start:offset])
-			start = offset
-		}
-		ended = documentEnd.MatchString(line)
-		offset += len(line)
+func (d *document) render() (string, error) {
+	if d.root == nil || d.unedited != nil && Equal(d.unedited, d.root) {
+		return d.text, nil
 	}
-	return append(parts, text[start:])
-}
-
-func parseDocument(text string) (*document, error) {
-	d := &document{text: text}
-	if !hasContent(text) {
-		return d, nil
-	}
-	decoder := yaml.NewDecoder(strings.NewReader(text))
-	d.source = new(yaml.Node)
-	if err := decoder.Decode(d.source); errors.Is(err, io.EOF) {
-		return &document{text: text}, nil
-	} else if err != nil {
-		return nil, err
-	}
-	// Writing the document back must not drop what follows it.
-	if err := decoder.Decode(new(yaml.Node)); err == nil {
-		return nil, errors.New("two documents with no line of --- between them")
-	} else if !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	var err error
-	d.root, err = expand(d.source.Content[0])
-	return d, err
-}
-
-func hasContent(text string) bool {
-	for line := range strings.Lines(text) {
-		if !noContent.MatchString(line) {
-			return true
-		}
-	}
-	return false
-}
-
-// renderYAML rewrites only the lines that changed. Where that does not read back as the edited
-// object, say because an alias shares an edited node, it encodes the whole document anew.
-func (d *document) renderYAML(newline string) (string, error) {
-	layout := layout{newline: newline}
-	whole := &yaml.Node{Kind: yaml.DocumentNode}
-	if d.source != nil {
-		layout.compact = compactVotes(d.source) > 0
-		if text, ok := splice(d.text, d.source.Content[0], d.root, layout); ok && d.saidBy(text) {
-			return text, nil
-		}
-		*whole = *d.source
-	}
-	if d.root.Style&yaml.FlowStyle != 0 {
-		unflow(d.root)
-	}
-	whole.Content = []*yaml.Node{d.root}
-	text, err := layout.encode(whole, 0)
-	if d.source == nil || documentStart.MatchString(d.text) {
-		text = "---" + newline + text
-	}
-	if err == nil && !d.saidBy(text) {
-		err = fmt.Errorf("the document at line %d would not read back as it should: convert it to JSON first", d.linesBefore+1)
-	}
-	return text, err
-}
-
-func (d *document) saidBy(text string) bool {
-	again, err := parseDocument(text)
-	return err == nil && Equal(again.root, d.root)
-}
-
-// unflow keeps a document that is written in braces from being encoded on one line.
-func unflow(n *yaml.Node) {
-	n.Style &^= yaml.FlowStyle
-	for _, child := range n.Content {
-		unflow(child)
-	}
-}
-
-// layout is how a document's author writes YAML.
-type layout struct {
-	newline string
-	compact bool // dashes stand in their key's column
-}
-
-func (l layout) encode(n *yaml.Node, indent int) (string, error) {
-	suitEncoder(n, false)
-	var encoded, out strings.Builder
-	encoder := yaml.NewEncoder(&encoded)
-	encoder.SetIndent(2)
-	if l.compact {
-		encoder.CompactSeqIndent()
-	}
-	if err := errors.Join(encoder.Encode(n), encoder.Close()); err != nil {
+	indent := yaml.SequenceIndentStyle(yaml.DeriveSeqIndentStyle(d.text))
+	encoded, err := yaml.MarshalWithOptions(cmp.Or(d.whole, d.root), &yaml.EncoderOptions{SeqIndent: indent})
+	if err != nil {
 		return "", err
 	}
-	for line := range strings.Lines(encoded.String()) {
-		if line = strings.TrimRight(line, "\r\n"); line != "" {
-			out.WriteString(strings.Repeat(" ", indent) + line)
-		}
-		out.WriteString(l.newline)
+	text := string(encoded)
+	if again, err := yaml.Parse(text); err != nil || !Equal(again.YNode(), d.root) {
+		return "", fmt.Errorf("the document at line %d would not read back as it should: convert it to JSON first", d.linesBefore+1)
 	}
-	return out.String(), nil
-}
-
-// suitEncoder works around two losses: in braces the encoder writes an empty null as an empty string,
-// and it drops the comment beside a collection that it writes as a block.
-func suitEncoder(n *yaml.Node, inFlow bool) {
-	inFlow = inFlow || n.Style&yaml.FlowStyle != 0
-	for i, child := range n.Content {
-		switch block := !inFlow && len(child.Content) > 0 && child.Style&yaml.FlowStyle == 0; {
-		case inFlow && IsNull(child) && child.Value == "":
-			child.Value = "null"
-		case block && child.LineComment != "" && n.Kind == yaml.MappingNode && i%2 == 1:
-			n.Content[i-1].LineComment, child.LineComment = child.LineComment, ""
-		case block && child.LineComment != "":
-			child.HeadComment, child.LineComment = strings.TrimSpace(child.HeadComment+"\n"+child.LineComment), ""
-		}
-		suitEncoder(child, inFlow)
+	if startsDocument(d.text) {
+		text = "---\n" + text
 	}
-}
-
-// compactVotes is positive if most of the block sequences under n are compact.
-func compactVotes(n *yaml.Node) int {
-	votes := 0
-	for i, child := range n.Content {
-		votes += compactVotes(child)
-		if n.Kind != yaml.MappingNode || i%2 == 0 || child.Kind != yaml.SequenceNode || child.Style&yaml.FlowStyle != 0 {
-			continue
-		}
-		if child.Column == n.Content[i-1].Column {
-			votes++
-		} else {
-			votes--
-		}
-	}
-	return votes
+	return text, nil
 }

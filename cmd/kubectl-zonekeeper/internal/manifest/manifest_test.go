@@ -1,18 +1,22 @@
 package manifest_test
 
 import (
+	"encoding/json"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"go.yaml.in/yaml/v3"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/textfile"
 )
+
+func file(text string) textfile.File { return textfile.File{Name: "in", Text: []byte(text)} }
 
 func parse(t *testing.T, text string) *manifest.Stream {
 	t.Helper()
-	stream, err := manifest.Parse(text)
+	stream, err := manifest.Parse(file(text))
 	if err != nil {
 		t.Fatalf("%v in:\n%s", err, text)
 	}
@@ -39,34 +43,33 @@ func extend(object *yaml.Node) {
 }
 
 var edits = map[string]struct{ in, want string }{
-	"layout and comments stay": {
-		"# top\n\nlist:\n    -   'a'    # beside\n\n    # between\n    -   b\n        # under\n\n# next\nz:   1\n",
-		"# top\n\nlist:\n    -   'changed'    # beside\n\n    # between\n    -   b\n        # under\n    - \"no\"\n\n# next\nz:   1\n",
+	"comments, order and indented lists": {
+		"# top\n\nz: 1\nlist:\n  - 'a' # beside\n  # between\n  - b\n# next\nm: 1\n",
+		"# top\n\nz: 1\nlist:\n  - 'changed' # beside\n  # between\n  - b\n  - \"no\"\n# next\nm: 1\n",
 	},
-	"CRLF, no final newline": {"list:\r\n- a", "list:\r\n- changed\r\n- \"no\""},
+	"CRLF, no final newline": {"list:\r\n- a", "list:\r\n- changed\r\n- \"no\"\r\n"},
 	"CR":                     {"list:\r- a\r", "list:\n- changed\n- \"no\"\n"},
 	"other documents": {
-		"%YAML 1.1\n---\n---  # empty\nx:    1\n...\nlist:\n- a\n---\nplain text\n---\n",
-		"%YAML 1.1\n---\n---  # empty\nx:    1\n...\nlist:\n- changed\n- \"no\"\n---\nplain text\n---\n",
+		"# licence\n---\n---  # empty\nx:    1\n...\n--- # why\nlist:\n- a\n---\nplain text\n---\n",
+		"# licence\n---\n---  # empty\nx:    1\n...\n---\n# why\nlist:\n- changed\n- \"no\"\n---\nplain text\n---\n",
 	},
 	"dashes in a block scalar": {"x: |\n  ---\nlist:\n- a\n", "x: |\n  ---\nlist:\n- changed\n- \"no\"\n"},
-	"a dash on its own line":   {"list:\n  -\n    a\n", "list:\n  -\n    changed\n  - \"no\"\n"},
-	"a flow sequence":          {"x:    1\nlist: [a,\n  b] # why\n# z\nz: 1\n", "x:    1\nlist: [changed, b, \"no\"] # why\n# z\nz: 1\n"},
-	"a flow document":          {"---\n{list: [a], # why\n}\n", "---\nlist: # why\n  - changed\n  - \"no\"\n"},
+	"a folded text":            {"x: >\n  a\n    b\n  c\nlist: [a]\n", "x: |\n  a\n    b\n  c\nlist: [changed, \"no\"]\n"},
+	"YAML 1.1 stays as it is":  {"x: [no, 0644, 1e3, '1']\nlist: [a]\n", "x: [no, 0644, 1e3, '1']\nlist: [changed, \"no\"]\n"},
+	"a flow sequence":          {"list: [a,\n  b] # why\n# z\nz: 1\n", "list: [changed, b, \"no\"] # why\n# z\nz: 1\n"},
 	"a null in braces":         {"list: [a, {b: }]\n", "list: [changed, {b: null}, \"no\"]\n"},
-	"an edited alias":          {"x:  &x [a]\nlist: *x\n", "x:  &x [a]\nlist: [changed, \"no\"]\n"},
-	"an edited anchor":         {"list: &x\n- a\nx: *x # why\n", "list:\n  - changed\n  - \"no\"\nx: # why\n  - a\n"},
-	"an edited merged key":     {"x: &x {list: [a]}\n<<: *x\n", "x: &x {list: [a]}\n<<: *x\nlist: [changed, \"no\"]\n"},
-	"a repeated key":           {"list: [x]\nlist:\n- a\n", "list: [x]\nlist:\n- changed\n- \"no\"\n"},
-	"a List":                   {"kind: List\nitems:\n- list: [a]\n  x:   1\n", "kind: List\nitems:\n- list: [changed, \"no\"]\n  x:   1\n"},
+	"an edited alias":          {"x:  &x [a]\nlist: *x\n", "x: [a]\nlist: [changed, \"no\"]\n"},
+	"an edited anchor":         {"list: &x\n- a\nx: *x\n", "list:\n- changed\n- \"no\"\nx:\n- a\n"},
+	"an edited merged key":     {"x: &x {list: [a]}\n<<: *x\n", "x: {list: [a]}\nlist: [changed, \"no\"]\n"},
+	"a repeated key":           {"list: [x]\nlist:\n- a\n", "list:\n- changed\n- \"no\"\n"},
+	"a List":                   {"kind: List\nitems:\n- list: [a]\n  x: 1\n", "kind: List\nitems:\n- list: [changed, \"no\"]\n  x: 1\n"},
 	"JSON": {
-		"{\n\t\"z\": \"<\\ud83d\\ude00\\/\",\n\t\"n\": [1.50, null, true, {}],\n\t\"list\": [\"a\"]\n}\n",
-		"{\n\t\"z\": \"<😀/\",\n\t\"n\": [\n\t\t1.50,\n\t\tnull,\n\t\ttrue,\n\t\t{}\n\t],\n\t\"list\": [\n\t\t\"changed\",\n\t\t\"no\"\n\t]\n}\n",
+		`{"z": "<\ud83d\ude00\/", "n": [9007199254740993, null, "2026-01-01"], "list": ["a"]}`,
+		"{\n    \"list\": [\n        \"changed\",\n        \"no\"\n    ],\n    \"n\": [\n        9007199254740993,\n        null,\n        \"2026-01-01\"\n    ],\n    \"z\": \"<😀/\"\n}\n",
 	},
-	"a series of JSON values": {"{ \"x\": 1 }\n{\"list\": [\"a\"]}\n", "{ \"x\": 1 }\n{\"list\":[\"changed\",\"no\"]}\n"},
 }
 
-func TestRenderRewritesOnlyWhatChanged(t *testing.T) {
+func TestRenderKeepsWhatWasNotEdited(t *testing.T) {
 	for name, tc := range edits {
 		t.Run(name, func(t *testing.T) {
 			stream := parse(t, tc.in)
@@ -85,8 +88,6 @@ func TestRemoveUndoesAppend(t *testing.T) {
 		"a: 1\n":                         "a: 1\n---\nb: x\n",
 		"kind: List\nitems:\n- a: 1\n":   "kind: List\nitems:\n- a: 1\n- b: x\n",
 		"kind: PodList\nitems: [a: 1]\n": "kind: PodList\nitems: [a: 1]\n---\nb: x\n",
-		`{"a":1}`:                        `{"apiVersion":"v1","kind":"List","metadata":{},"items":[{"a":1},{"b":"x"}]}`,
-		`{"kind":"List","items":[{}]}`:   `{"kind":"List","items":[{},{"b":"x"}]}`,
 	} {
 		stream := parse(t, in)
 		object, err := manifest.NewNode(map[string]string{"b": "x"})
@@ -113,27 +114,37 @@ func TestParseErrors(t *testing.T) {
 		"a: 1\nb:\u00a0c\nd: e\n":    "line 2 has a no-break space",
 		"a: 1\n{{- if .x }}\nb: 1\n": "line 2 looks like a template",
 		"a: 1\n<<<<<<< HEAD\nb: 1\n": "line 2 is a merge conflict",
-		"a: &a [*a]\n":               "without end",
-		"{\"a\": 1}\n{\"b\": 2":      "document",
-		"a: &a [x,x,x,x,x,x,x,x,x,x]\n" + strings.Repeat("b: &b [*a,*a,*a,*a]\na: &a [*b,*b,*b,*b]\n", 20): "without end",
+		"a: &a [*a]\n":               "inside its own anchor",
+		"{\"a\": 1}\n{\"b\": 2":      "does not end with",
+		"a: &a [x,x,x,x,x,x,x,x,x,x]\n" + strings.Repeat("b: &b [*a,*a,*a,*a]\na: &a [*b,*b,*b,*b]\n", 20): "excessive aliasing",
 	} {
-		if _, err := manifest.Parse(in); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := manifest.Parse(file(in)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Parse(%.40q) = %v, want an error with %q", in, err, want)
 		}
 	}
 }
 
-// FuzzRender checks that a file without edits stays as it is, and that one with edits reads back as edited.
+func TestAliasLimitCoversAllFiles(t *testing.T) {
+	one := file("a: &a " + strings.Repeat("x", 20_000) + "\nb: [" + strings.Repeat("*a,", 600) + "]\n")
+	if _, err := manifest.Parse(one); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := manifest.Parse(one, one, one); err == nil || !strings.Contains(err.Error(), "excessive aliasing") {
+		t.Errorf("three such files give %v", err)
+	}
+}
+
+// FuzzRender checks that YAML without edits stays as it is, and that a file with edits reads back as edited.
 func FuzzRender(f *testing.F) {
 	for _, tc := range edits {
 		f.Add(tc.in)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		stream, err := manifest.Parse(text)
+		stream, err := manifest.Parse(file(text))
 		if err != nil {
 			return
 		}
-		if got := render(t, stream); got != text && strings.Contains(text, "\n") {
+		if got := render(t, stream); got != text && !strings.Contains(text, "\r") && json.NewDecoder(strings.NewReader(text)).Decode(new(any)) != nil && strings.TrimSpace(text) != "" {
 			t.Fatalf("changed without an edit: %q", got)
 		}
 		want := stream.Objects()

@@ -1,18 +1,10 @@
 package manifest
 
 import (
-	"errors"
+	"encoding/json"
 	"slices"
 
-	"go.yaml.in/yaml/v3"
-)
-
-const (
-	// Bounds on what aliases may unfold to. They also stop an alias that contains itself.
-	maxDepth        = 1000
-	maxAliasedNodes = 100_000
-
-	nullTag, stringTag, mergeTag = "!!null", "!!str", "!!merge"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
 // Get follows keys through nested mappings. It returns nil where one is missing.
@@ -59,7 +51,6 @@ func Delete(mapping *yaml.Node, key string) {
 	}
 }
 
-// keyIndex finds the last entry for key, which is the one that Kubernetes reads.
 func keyIndex(n *yaml.Node, key string) int {
 	if n == nil || n.Kind != yaml.MappingNode {
 		return -1
@@ -73,10 +64,12 @@ func keyIndex(n *yaml.Node, key string) int {
 }
 
 // IsNull reports whether n is an explicit or empty null.
-func IsNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == nullTag }
+func IsNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == yaml.NodeTagNull }
 
-// NewNull returns an empty value.
-func NewNull() *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Tag: nullTag} }
+// NewNull returns a null.
+func NewNull() *yaml.Node {
+	return &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagNull, Value: "null"}
+}
 
 // NewMapping returns an empty mapping.
 func NewMapping() *yaml.Node { return &yaml.Node{Kind: yaml.MappingNode} }
@@ -86,112 +79,40 @@ func NewSequence(items ...*yaml.Node) *yaml.Node {
 	return &yaml.Node{Kind: yaml.SequenceNode, Content: items}
 }
 
-// NewString returns a scalar that Kubernetes reads as a string.
+// NewString returns a scalar that Kubernetes reads as a string. It reads YAML 1.1, where "no" and "on" are booleans.
 func NewString(value string) *yaml.Node {
-	n := &yaml.Node{Kind: yaml.ScalarNode, Tag: stringTag, Value: value}
-	switch value {
-	case "y", "Y", "yes", "Yes", "YES", "n", "N", "no", "No", "NO", "on", "On", "ON", "off", "Off", "OFF":
-		n.Style = yaml.DoubleQuotedStyle // Kubernetes reads YAML 1.1, where these are booleans.
+	n := &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagString, Value: value}
+	if len(value) <= len("yes") && yaml.IsValueNonString(value) {
+		n.Style = yaml.DoubleQuotedStyle
 	}
 	return n
 }
 
-// Equal reports whether two nodes without aliases hold the same data, in any order of keys.
-func Equal(a, b *yaml.Node) bool {
-	switch {
-	case a == nil || b == nil:
-		return a == b
-	case a.Kind != b.Kind || len(a.Content) != len(b.Content):
-		return false
-	case a.Kind == yaml.ScalarNode:
-		return a.ShortTag() == b.ShortTag() && (a.Value == b.Value || IsNull(a))
-	case a.Kind == yaml.SequenceNode:
-		return slices.EqualFunc(a.Content, b.Content, Equal)
+// NewNode returns v as a tree, by way of its JSON encoding and so in the order of its fields.
+func NewNode(v any) (*yaml.Node, error) {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return nil, err
 	}
-	for i := 0; i < len(a.Content); i += 2 {
-		other := b.Content[i+1]
-		if key := a.Content[i].Value; key != b.Content[i].Value {
-			other = Get(b, key)
-		}
-		if !Equal(a.Content[i+1], other) {
-			return false
-		}
+	parsed, err := yaml.Parse(string(data))
+	if err != nil {
+		return nil, err
 	}
-	return true
+	return inBlockStyle(parsed.YNode()), nil
 }
 
-// unchanged reports whether edited still says what source does.
-func unchanged(source, edited *yaml.Node) bool {
-	before, err := expand(source)
-	return err == nil && Equal(before, edited)
-}
-
-// expand copies n, replacing aliases and merge keys by what they stand for and dropping keys that
-// a later one overrides. Each copy keeps the position of the node that it came from.
-func expand(n *yaml.Node) (*yaml.Node, error) {
-	var e expander
-	out := e.copy(n, 0, false)
-	if e.overflow {
-		return nil, errors.New("nested too deeply, or its aliases unfold without end")
+func inBlockStyle(n *yaml.Node) *yaml.Node {
+	if n.Tag == yaml.NodeTagString {
+		return NewString(n.Value)
 	}
-	return out, nil
-}
-
-type expander struct {
-	aliased  int
-	overflow bool
-}
-
-func (e *expander) copy(n *yaml.Node, depth int, inAlias bool) *yaml.Node {
-	if inAlias {
-		e.aliased++
-	}
-	if e.overflow = e.overflow || depth > maxDepth || e.aliased > maxAliasedNodes; e.overflow {
-		return NewNull()
-	}
-	if n.Kind == yaml.AliasNode {
-		out := e.copy(n.Alias, depth+1, true)
-		out.Line, out.Column = n.Line, n.Column
-		out.HeadComment, out.LineComment, out.FootComment = n.HeadComment, n.LineComment, n.FootComment
-		return out
-	}
-	out := *n
-	out.Anchor, out.Content = "", make([]*yaml.Node, len(n.Content))
+	n.Style = 0
 	for i, child := range n.Content {
-		out.Content[i] = e.copy(child, depth+1, inAlias)
+		n.Content[i] = inBlockStyle(child)
 	}
-	if n.Kind == yaml.MappingNode {
-		out.Content = mergeEntries(out.Content)
-	}
-	return &out
+	return n
 }
 
-func mergeEntries(entries []*yaml.Node) []*yaml.Node {
-	var out, bases []*yaml.Node
-	index := make(map[string]int, len(entries)/2)
-	for entry := range slices.Chunk(entries, 2) {
-		switch at, seen := index[entry[0].Value]; {
-		case entry[0].Tag == mergeTag && entry[1].Kind == yaml.SequenceNode:
-			bases = append(bases, entry[1].Content...)
-		case entry[0].Tag == mergeTag:
-			bases = append(bases, entry[1])
-		case seen:
-			copy(out[at:], entry)
-		default:
-			index[entry[0].Value] = len(out)
-			out = append(out, entry...)
-		}
-	}
-	for _, base := range bases {
-		if base.Kind != yaml.MappingNode {
-			continue
-		}
-		for entry := range slices.Chunk(base.Content, 2) {
-			if _, seen := index[entry[0].Value]; !seen {
-				index[entry[0].Value] = len(out)
-				out = append(out, entry...)
-			}
-		}
-	}
-	return out
+// Equal reports whether two nodes without aliases hold the same data in the same order.
+func Equal(a, b *yaml.Node) bool {
+	return a.ShortTag() == b.ShortTag() && (a.Value == b.Value || IsNull(a)) && slices.EqualFunc(a.Content, b.Content, Equal)
 }

@@ -1,21 +1,23 @@
-// Package manifest edits a file of Kubernetes objects, in YAML or JSON, and writes it back with
-// everything that was not edited as its author left it.
+// Package manifest edits files of Kubernetes objects, in YAML or JSON. A document that is not edited is written back as
+// it was. An edited one keeps its comments, the order of its keys and the indentation of its lists.
 package manifest
 
 import (
-	"errors"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/textfile"
 )
 
-// Stream is a parsed file. Edit the nodes of its Objects, then Render it.
+// Stream holds the documents of some files. Edit the nodes of its Objects, then Render it.
 type Stream struct {
 	documents []*document
-	json      bool
-	newline   string
+	// json is set if every file was JSON, and crlf if the first had Windows' line ends.
+	json, crlf bool
 }
 
 // Object is a Kubernetes object in a Stream: a document, or an item of a list.
@@ -25,169 +27,129 @@ type Object struct {
 	// Kind is taken from the list for items that state none.
 	Kind string
 
-	linesBefore int
-}
-
-// Decode reads a part of the object into v. Its errors count lines from the start of the file.
-func (o Object) Decode(n *yaml.Node, v any) error {
-	err := n.Decode(v)
-	var mismatch *yaml.TypeError
-	if !errors.As(err, &mismatch) {
-		return err
-	}
-	// The rest of the message is about Go's types.
-	var line int
-	var found string
-	if _, err := fmt.Sscanf(mismatch.Errors[0], "line %d: cannot unmarshal !!%s", &line, &found); err != nil {
-		return mismatch
-	}
-	problem := "a value is of the wrong type"
-	if quoted := strings.Split(mismatch.Errors[0], "`"); len(quoted) == 3 {
-		problem = fmt.Sprintf("the value %q is of the wrong type", quoted[1])
-	}
-	if line == 0 {
-		return fmt.Errorf("%s (%s)", problem, found)
-	}
-	return fmt.Errorf("line %d: %s (%s)", o.linesBefore+line, problem, found)
+	document *document
+	list     *yaml.Node // nil for a whole document
 }
 
 // Name returns the object's name.
 func (o Object) Name() string { return Text(o.Node, "metadata", "name") }
 
-// Parse reads YAML documents or a series of JSON values.
-func Parse(text string) (*Stream, error) {
-	if !strings.Contains(text, "\n") {
-		text = strings.ReplaceAll(text, "\r", "\n")
-	}
-	s := &Stream{newline: "\n"}
-	if 2*strings.Count(text, "\r\n") > strings.Count(text, "\n") {
-		s.newline = "\r\n"
-	}
-	if s.documents, s.json = parseJSON(text); s.json {
-		return s, nil
-	}
-	var err error
-	if s.documents, err = parseYAML(text); err != nil {
-		return nil, err
+// Decode reads a part of the object into v.
+func (o Object) Decode(n *yaml.Node, v any) error { return o.document.locate(n.Decode(v)) }
+
+// Parse reads files of YAML documents or of JSON values.
+func Parse(files ...textfile.File) (*Stream, error) {
+	s := &Stream{json: true, crlf: len(files) > 0 && strings.Contains(string(files[0].Text), "\r\n")}
+	var aliases textfile.AliasBudget
+	for _, file := range files {
+		text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(file.Text))
+		documents, err := parseJSON(text)
+		if err != nil {
+			s.json = false
+			if documents, err = parseYAML(text, &aliases); err != nil {
+				return nil, fmt.Errorf("%s: %w", file.Name, err)
+			}
+		}
+		s.documents = append(s.documents, documents...)
 	}
 	return s, nil
 }
 
-// Objects returns the objects in the order of the file.
+// Objects returns the objects in the order of the files.
 func (s *Stream) Objects() []Object {
 	var all []Object
 	for _, d := range s.documents {
-		all = d.appendObjects(all, d.root, "")
+		all = appendObjects(all, Object{Node: d.root, document: d})
 	}
 	return all
 }
 
-func (d *document) appendObjects(all []Object, n *yaml.Node, itemKind string) []Object {
-	kind := Text(n, "kind")
-	if list := listItems(n); list != nil {
-		for _, item := range list.Content {
-			all = d.appendObjects(all, item, strings.TrimSuffix(kind, "List"))
-		}
-		return all
+func appendObjects(all []Object, o Object) []Object {
+	if kind := Text(o.Node, "kind"); kind != "" {
+		o.Kind = kind
 	}
-	if n == nil || n.Kind != yaml.MappingNode {
-		return all
+	list := o.Node
+	itemKind, isList := strings.CutSuffix(o.Kind, "List")
+	if items := Get(o.Node, "items"); isList && items != nil {
+		list = items
 	}
-	if kind == "" {
-		kind = itemKind
+	for _, item := range Items(list) {
+		all = appendObjects(all, Object{Node: item, Kind: itemKind, document: o.document, list: list})
 	}
-	return append(all, Object{Node: n, Kind: kind, linesBefore: d.linesBefore})
-}
-
-// listItems returns the sequence that holds n's objects, or nil if n is no list.
-func listItems(n *yaml.Node) *yaml.Node {
-	if strings.HasSuffix(Text(n, "kind"), "List") {
-		n = Get(n, "items")
+	if list != nil && list.Kind == yaml.MappingNode {
+		all = append(all, o)
 	}
-	if n == nil || n.Kind != yaml.SequenceNode {
-		return nil
-	}
-	return n
+	return all
 }
 
 // Append adds an object at the end: to the List that ends the stream, or else as a document.
-// A lone JSON object becomes a List, since few programs read a series of JSON values.
 func (s *Stream) Append(object *yaml.Node) {
-	filled := slices.DeleteFunc(slices.Clone(s.documents), func(d *document) bool { return d.root == nil })
-	if len(filled) > 0 {
-		last := filled[len(filled)-1]
-		if s.json && len(filled) == 1 && listItems(last.root) == nil {
-			last.root = wrap(last.root)
-		}
-		if items := listItems(last.root); items != nil && (items == last.root || Text(last.root, "kind") == "List") {
-			items.Content = append(items.Content, object)
-			return
-		}
+	if n := len(s.documents); n > 0 && isList(s.documents[n-1].root) {
+		items := Get(s.documents[n-1].root, "items")
+		items.Content = append(items.Content, object)
+		return
 	}
-	at := len(s.documents)
-	if s.json {
-		at-- // The last part is the white space after the last value.
-	}
-	s.documents = slices.Insert(s.documents, at, &document{root: object})
+	s.documents = append(s.documents, &document{root: object})
 }
 
-// wrap returns a List of one. Its empty metadata tells it from the Lists of people and of kubectl.
-func wrap(object *yaml.Node) *yaml.Node {
-	list := NewMapping()
-	Set(list, "apiVersion", NewString("v1"))
-	Set(list, "kind", NewString("List"))
-	Set(list, "metadata", NewMapping())
-	Set(list, "items", NewSequence(object))
-	return list
+func isList(n *yaml.Node) bool { return Text(n, "kind") == "List" && len(Items(n, "items")) > 0 }
+
+// Remove takes an object out.
+func (s *Stream) Remove(o Object) {
+	if o.list != nil {
+		o.list.Content = slices.DeleteFunc(o.list.Content, func(n *yaml.Node) bool { return n == o.Node })
+		return
+	}
+	s.documents = slices.DeleteFunc(s.documents, func(d *document) bool { return d == o.document })
 }
 
-// Remove takes an object out, and undoes what Append did to make room for it.
-func (s *Stream) Remove(object Object) {
-	s.documents = slices.DeleteFunc(s.documents, func(d *document) bool { return d.root == object.Node })
-	for _, d := range s.documents {
-		if !removeItem(d.root, object.Node) {
-			continue
-		}
-		if first := listItems(d.root).Content; s.json && len(first) == 1 && Equal(d.root, wrap(first[0])) {
-			d.root = first[0]
-		}
-	}
-}
-
-func removeItem(n, object *yaml.Node) bool {
-	list := listItems(n)
-	if list == nil {
-		return false
-	}
-	if i := slices.Index(list.Content, object); i >= 0 {
-		list.Content = slices.Delete(list.Content, i, i+1)
-		return true
-	}
-	return slices.ContainsFunc(list.Content, func(item *yaml.Node) bool { return removeItem(item, object) })
-}
-
-// Render returns the file with its edits.
+// Render returns the documents with their edits, as JSON if all were JSON.
 func (s *Stream) Render() (string, error) {
+	render := s.renderYAML
+	if s.json {
+		render = s.renderJSON
+	}
+	text, err := render()
+	if s.crlf {
+		text = strings.ReplaceAll(text, "\n", "\r\n")
+	}
+	return text, err
+}
+
+func (s *Stream) renderYAML() (string, error) {
 	var out strings.Builder
 	for _, d := range s.documents {
-		text, err := s.render(d)
+		text, err := d.render()
 		if err != nil {
 			return "", fmt.Errorf("writing the result: %w", err)
 		}
-		if d.source == nil && d.root != nil && out.Len() > 0 && !strings.HasSuffix(out.String(), "\n") {
-			out.WriteString(s.newline)
+		if out.Len() > 0 && !strings.HasSuffix(out.String(), "\n") {
+			out.WriteString("\n")
+		}
+		if out.Len() > 0 && !startsDocument(text) {
+			out.WriteString("---\n")
 		}
 		out.WriteString(text)
 	}
 	return out.String(), nil
 }
 
-func (s *Stream) render(d *document) (string, error) {
-	switch {
-	case d.root == nil || d.source != nil && unchanged(d.source.Content[0], d.root):
-		return d.text, nil
-	case s.json:
-		return d.renderJSON(s.newline)
+// renderJSON makes a List of several documents, since few programs read a series of JSON values.
+func (s *Stream) renderJSON() (string, error) {
+	values := make([]any, len(s.documents))
+	for i, d := range s.documents {
+		if err := d.root.Decode(&values[i]); err != nil {
+			return "", err
+		}
 	}
-	return d.renderYAML(s.newline)
+	var whole any = map[string]any{"apiVersion": "v1", "kind": "List", "items": values}
+	if len(values) == 1 {
+		whole = values[0]
+	}
+	var out strings.Builder
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "    ")
+	err := encoder.Encode(whole)
+	return out.String(), err
 }

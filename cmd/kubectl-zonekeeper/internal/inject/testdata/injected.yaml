@@ -24,42 +24,39 @@ spec:
       securityContext:
         runAsUser: 2000
       containers:
-        - name: csi-provisioner   # the driver, despite its name
+        - name: csi-provisioner # the driver, despite its name
           image: example.com/disk-driver:v1.0.0
           args: ["--endpoint=unix://sockets/disk/csi.sock", "--metrics=:28471"]
           volumeMounts:
             - {name: sockets, mountPath: /sockets}
-
         - name: creates
           image: example.com/mirror/sig-storage-csi-provisioner:v6.3.0
           args:
-            - "--csi-address=/plugin/disk/zonekeeper.sock"  # see env
-          # - "--strict-topology"
+            - "--csi-address=/plugin/disk/zonekeeper.sock" # see env
+            # - "--strict-topology"
             - "--leader-election"
           env:
             - {name: DIR, value: /plugin/}
             - {name: SOCKET, value: $(DIR)disk/csi.sock}
           volumeMounts:
             - {name: sockets, mountPath: /plugin/}
-
         - name: csi-attacher
           image: example.com/release@sha256:0a1b
           command:
-          - /csi-attacher
-          - -csi-address
-          - /csi/zonekeeper.sock
-          - --kube-api-burst=400
-          - -kube-api-qps=200
-          - -worker-threads=900
-          - -leader-election
+            - /csi-attacher
+            - -csi-address
+            - /csi/zonekeeper.sock
+            - --kube-api-burst=400
+            - -kube-api-qps=200
+            - -worker-threads=900
+            - -leader-election
           volumeMounts:
             - {name: sockets, mountPath: /csi, subPath: disk}
-
         - name: liveness
           image: example.com/livenessprobe:v2.19.0
           args: [--csi-address=/csi/disk/csi.sock]
           volumeMounts:
-            - {name: sockets, mountPath: /csi}
+            - {name: sockets, mountPath: /csi,}
             # - {name: unused, mountPath: /unused}
         - name: csi-zonekeeper
           image: example.com/csi-zonekeeper:v1
@@ -111,7 +108,6 @@ spec:
             allowPrivilegeEscalation: false
             seccompProfile:
               type: RuntimeDefault
-
       # Shared by all.
       volumes:
         - name: sockets
