@@ -17,7 +17,7 @@ CLUSTER := etcd kube-apiserver kube-controller-manager kube-scheduler kubectl cs
 # Runs a program from test/cmd as make's own child, so that it gets Ctrl-C.
 run = go -C test build -o ../bin/$(1) ./cmd/$(1) && exec bin/$(1)
 
-.PHONY: help build demo test lint unit e2e test-oracle test-versions bench bench-failover bench-plugin chaos soak fuzz cluster-tools
+.PHONY: help build demo test lint unit e2e test-drivers test-nodes test-oracle test-versions bench bench-failover bench-nodes bench-move bench-plugin chaos soak fuzz cluster-tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -25,8 +25,9 @@ help: ## List the targets
 build: ## Build the sidecar and the kubectl plugin into bin/
 	go build -o bin/ ./cmd/...
 
-demo: cluster-tools ## Show placement and failover on a local cluster; ARGS=-keep leaves it up
-	@echo "building the demo"
+demo: ## Show placement and failover on a local cluster; ARGS=-keep leaves it up
+	@echo "Compiling the demo. The first run also compiles the Kubernetes client, which takes minutes."
+	@$(GET) $(CLUSTER) csi-zonekeeper
 	@$(call run,demo) $(ARGS)
 
 test: lint unit e2e ## Run lint, unit and e2e
@@ -42,8 +43,15 @@ unit: ## Run the unit tests with the race detector
 	go -C test test -race $(ARGS) ./internal/...
 
 e2e: cluster-tools ## Run the end-to-end tests on a real control plane
-	@$(GET) helm kustomize csi-sanity
+	@$(GET) helm kustomize csi-sanity csi-snapshotter snapshot-controller
 	go -C test test -count=1 -parallel=$(PARALLEL) -timeout=60m ./e2e $(ARGS)
+
+test-drivers: cluster-tools ## Run the real EBS and GCE drivers against mocks of their clouds; ARGS=-short runs a few tests
+	@$(GET) csi-resizer csi-snapshotter snapshot-controller aws-ebs-csi-driver gce-pd-csi-driver
+	go -C test test -count=1 -parallel=$(PARALLEL) -timeout=30m ./drivers $(ARGS)
+
+test-nodes: ## Run the tests on real kubelets, as root; ARGS=-short runs a few
+	go -C test test -count=1 -parallel=2 -timeout=40m ./nodes $(ARGS)
 
 test-oracle: ## Check placement against the real scheduler on 200 random clusters
 	$(MAKE) e2e ARGS='-run SchedulerCanPutThePod -v -oracle-clusters=200 $(ARGS)'
@@ -53,6 +61,12 @@ test-versions: ## Run e2e on older releases of Kubernetes
 
 bench-failover: cluster-tools ## Time a failover against stock Kubernetes, in 30 minutes; ARGS=-h lists the options
 	@$(call run,bench-failover) $(ARGS)
+
+bench-nodes: ## Time failovers on real kubelets, as root, and draw docs/failover-timeline.svg
+	@$(call run,bench-nodes) $(ARGS)
+
+bench-move: cluster-tools ## Time the downtime of kubectl zonekeeper move
+	@$(call run,bench-move) $(ARGS)
 
 bench-plugin: ## Time the plugin's check on dumps of 2,000 and 20,000 pods
 	go test ./cmd/kubectl-zonekeeper/internal/cli -run '^$$' -bench Check -benchtime 3x $(ARGS)
@@ -67,7 +81,7 @@ soak: cluster-tools ## Check that memory and goroutines stay flat over 20 minute
 	@$(call run,chaos) -soak 20m $(ARGS)
 
 fuzz: ## Fuzz each of our parsers for FUZZTIME
-	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' cmd sidecar topology | while IFS=': ' read -r file _ name; do \
+	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' cmd internal sidecar topology | while IFS=': ' read -r file _ name; do \
 		echo "$$name"; go test "./$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) || exit; \
 	done
 

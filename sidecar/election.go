@@ -3,9 +3,11 @@ package sidecar
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,19 +28,22 @@ func (s *sidecar) leaseNamespace() string {
 	return cmp.Or(s.options.LeaderElectionNamespace, os.Getenv("POD_NAMESPACE"), strings.TrimSpace(string(own)), metav1.NamespaceDefault)
 }
 
+// lead runs the controllers for one term. leading asks the API server whether the term still lasts, and is nil with no election.
+type lead func(ctx context.Context, leading func(context.Context) error)
+
 // whileLeading calls lead for each term of office, until ctx ends. Losing the Lease ends only the term: csi-lib-utils'
-// wrapper would exit, and the stock sidecars exit when our socket drops.
-func (s *sidecar) whileLeading(ctx context.Context, drivers []string, lead func(context.Context)) error {
-	term := func(ctx context.Context) {
+// wrapper would exit, and the CSI sidecars exit when our socket drops.
+func (s *sidecar) whileLeading(ctx context.Context, drivers []string, lead lead) error {
+	term := func(ctx context.Context, leading func(context.Context) error) {
 		klog.FromContext(ctx).Info("Started leading")
 		s.metrics.Leader.Set(1)
 		defer s.metrics.Leader.Set(0)
-		lead(ctx)
+		lead(ctx, leading)
 		<-ctx.Done()
 		klog.FromContext(ctx).Info("Stopped leading")
 	}
 	if !s.options.LeaderElection {
-		term(ctx)
+		term(ctx, nil)
 		return nil
 	}
 	host, err := os.Hostname()
@@ -61,7 +66,19 @@ func (s *sidecar) whileLeading(ctx context.Context, drivers []string, lead func(
 }
 
 // campaign waits for one term and serves it. It returns once both the term and the elector are done.
-func (s *sidecar) campaign(ctx context.Context, lock resourcelock.Interface, term func(context.Context)) error {
+func (s *sidecar) campaign(ctx context.Context, lock *resourcelock.LeaseLock, term lead) error {
+	// client-go's elector leads on until its renew deadline, even once it has seen another holder.
+	ctx, resign := context.WithCancel(ctx)
+	defer resign()
+	holds := func(ctx context.Context) error {
+		lease, err := s.clients.failover.CoordinationV1().Leases(lock.LeaseMeta.Namespace).Get(ctx, lock.LeaseMeta.Name, metav1.GetOptions{})
+		if err == nil && resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec).HolderIdentity != lock.Identity() {
+			resign()
+			return errors.New("another replica leads")
+		}
+		return err
+	}
+	var leads atomic.Bool
 	won, over := make(chan context.Context, 1), make(chan struct{})
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock:            lock,
@@ -71,6 +88,11 @@ func (s *sidecar) campaign(ctx context.Context, lock resourcelock.Interface, ter
 		ReleaseOnCancel: true,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(ctx context.Context) { won <- ctx },
+			OnNewLeader: func(identity string) {
+				if identity != lock.Identity() && leads.Load() {
+					_ = holds(ctx) // The call may be about an earlier holder, so the Lease decides.
+				}
+			},
 			OnStoppedLeading: func() { close(over) },
 		},
 	})
@@ -81,7 +103,8 @@ func (s *sidecar) campaign(ctx context.Context, lock resourcelock.Interface, ter
 	go elector.Run(ctx)
 	select {
 	case leading := <-won:
-		term(leading)
+		leads.Store(true)
+		term(leading, holds)
 	case <-over:
 	}
 	<-over

@@ -71,6 +71,7 @@ func (s *sidecar) watchDriver(ctx context.Context, conn *grpc.ClientConn) {
 		ready, err := rpc.Probe(probe, conn)
 		cancel()
 		s.health.Set(observe.Driver, ready)
+		s.driverUp.Store(ready)
 		if (first || ready != was) && ctx.Err() == nil {
 			cause := status.Code(err).String()
 			if conn.GetState() != connectivity.Ready {

@@ -3,6 +3,7 @@ package sidecar
 import (
 	"context"
 	"fmt"
+	"path"
 	"strings"
 	"time"
 
@@ -35,13 +36,14 @@ func (s *sidecar) checkRights(ctx context.Context) {
 		if !failed {
 			s.metrics.MissingRights.Set(float64(missing))
 			if missing == 0 {
+				s.hasRights.Store(true)
 				return
 			}
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(30 * time.Second):
+		case <-time.After(5 * time.Second):
 		}
 	}
 }
@@ -66,7 +68,7 @@ func (s *sidecar) missingRights(ctx context.Context, file string) (name string, 
 			return "", nil, err
 		}
 		if !review.Status.Allowed {
-			missing = append(missing, fmt.Sprintf("%s %s", right.Verb, schema.GroupResource{Group: right.Group, Resource: right.Resource}))
+			missing = append(missing, fmt.Sprintf("%s %s", right.Verb, schema.GroupResource{Group: right.Group, Resource: path.Join(right.Resource, right.Subresource)}))
 		}
 	}
 	return role.Kind + "/" + role.Name, missing, nil
@@ -78,7 +80,8 @@ func rightsOf(rules []rbacv1.PolicyRule, namespace string) []authorizationv1.Res
 		for _, group := range rule.APIGroups {
 			for _, resource := range rule.Resources {
 				for _, verb := range rule.Verbs {
-					rights = append(rights, authorizationv1.ResourceAttributes{Namespace: namespace, Group: group, Resource: resource, Verb: verb})
+					resource, subresource, _ := strings.Cut(resource, "/")
+					rights = append(rights, authorizationv1.ResourceAttributes{Namespace: namespace, Group: group, Resource: resource, Subresource: subresource, Verb: verb})
 				}
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -25,7 +26,7 @@ const drainTimeout = 25 * time.Second
 // serveDiagnostics starts the health and metrics servers, which stop when ctx ends.
 func (s *sidecar) serveDiagnostics(ctx context.Context) error {
 	health := s.health.NewServer()
-	if err := s.serveTCP(ctx, "--health-endpoint", s.options.HealthEndpoint, health.Serve, health.Stop); err != nil {
+	if err := s.serve(ctx, "--health-endpoint", s.options.HealthEndpoint, health.Serve, health.Stop); err != nil {
 		return err
 	}
 	mux := http.NewServeMux()
@@ -40,16 +41,16 @@ func (s *sidecar) serveDiagnostics(ctx context.Context) error {
 		})
 	}
 	web := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-	return s.serveTCP(ctx, "--http-endpoint", s.options.HTTPAddress(), web.Serve, func() { _ = web.Close() })
+	return s.serve(ctx, "--http-endpoint", s.options.HTTPAddress(), web.Serve, func() { _ = web.Close() })
 }
 
-func (s *sidecar) serveTCP(ctx context.Context, flag, address string, serve func(net.Listener) error, stop func()) error {
+func (s *sidecar) serve(ctx context.Context, flag, address string, serve func(net.Listener) error, stop func()) error {
 	if address == "" {
 		return nil
 	}
-	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", address)
+	listener, err := listen(ctx, address)
 	if err != nil {
-		return fmt.Errorf("%s: %w: choose a port that is free in the pod", flag, err)
+		return fmt.Errorf("%s: %w", flag, err)
 	}
 	klog.FromContext(ctx).V(2).Info("Listening", "flag", flag, "address", listener.Addr().String())
 	context.AfterFunc(ctx, stop)
@@ -62,30 +63,49 @@ func (s *sidecar) serveTCP(ctx context.Context, flag, address string, serve func
 	return nil
 }
 
-// serveProxy starts the proxy, which serves before the driver or the API is there. It returns what drains it.
-func (s *sidecar) serveProxy(ctx context.Context, driver *grpc.ClientConn) (drain func(), err error) {
-	path, err := proxy.SocketPath(s.options.ListenAddress)
+func listen(ctx context.Context, address string) (net.Listener, error) {
+	if strings.HasPrefix(address, "unix:") {
+		return listenUnix(ctx, address)
+	}
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w: choose a port that is free in the pod", err)
+	}
+	return listener, nil
+}
+
+func listenUnix(ctx context.Context, address string) (net.Listener, error) {
+	path, err := proxy.SocketPath(address)
 	if err != nil {
 		return nil, err
 	}
-	listener, err := proxy.Listen(ctx, path)
+	return proxy.Listen(ctx, path)
+}
+
+// serveProxy starts the proxy, which serves before the driver or the API is there. It returns what drains it.
+func (s *sidecar) serveProxy(ctx context.Context, driver *grpc.ClientConn) (_ *callers, drain func(), err error) {
+	listener, err := listenUnix(ctx, s.options.ListenAddress)
 	if err != nil {
-		return nil, fmt.Errorf("--listen-address: %w", err)
+		return nil, nil, fmt.Errorf("--listen-address: %w", err)
 	}
+	callers := &callers{Listener: listener}
 	logger := klog.FromContext(ctx)
 	hooks := proxy.Hooks{Withhold: policy.IsKey, CreateVolume: s.createVolume}
 	if s.options.Failover {
 		hooks.Publish = s.publish
 	}
-	server := proxy.NewServer(proxy.Config{Driver: driver, Hooks: hooks, Observe: s.metrics.RecordCall, Logger: logger})
-	logger.Info("Serving", "address", path)
+	server := proxy.NewServer(proxy.Config{Driver: driver, Hooks: hooks, Logger: logger, Observe: func(method string, err error, took time.Duration) {
+		s.called.Store(true)
+		s.metrics.RecordCall(method, err, took)
+	}})
+	logger.Info("Serving", "address", listener.Addr().String())
 	s.start(func() error {
-		if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
+		if err := server.Serve(callers); !errors.Is(err, grpc.ErrServerStopped) {
 			return err
 		}
 		return nil
 	})
-	return func() {
+	return callers, func() {
 		logger.Info("Draining")
 		defer time.AfterFunc(drainTimeout, server.Stop).Stop()
 		server.GracefulStop()

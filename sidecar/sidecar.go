@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"k8s.io/client-go/tools/leaderelection"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/failover"
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/internal/heartbeat"
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/observe"
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/provision"
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/proxy"
@@ -31,6 +33,11 @@ type sidecar struct {
 	hooksReady  chan struct{}
 	provisioner *provision.Provisioner
 	guard       *failover.Guard
+
+	// heartbeats is nil without unattended failover.
+	heartbeats *heartbeat.Monitor
+
+	driverUp, called, hasRights atomic.Bool
 
 	running sync.WaitGroup
 	failed  chan error
@@ -62,6 +69,7 @@ func Run(stop context.Context, options Options) error {
 	s.running.Go(func() { s.cluster.Run(ctx) })
 	s.running.Go(func() { s.watchKubernetes(ctx) })
 	s.running.Go(func() { s.checkRights(ctx) })
+	s.running.Go(func() { s.watchReadiness(ctx) })
 
 	select {
 	case <-stop.Done():
@@ -83,10 +91,14 @@ func newSidecar(ctx context.Context, options *Options, clients *clients) *sideca
 		hooksReady:     make(chan struct{}),
 		failed:         make(chan error, 1),
 	}
-	links := []observe.Link{observe.Kubernetes}
+	s.cluster.ProbeLink(clients.cache)
+	links := []observe.Link{observe.Kubernetes, observe.Installed}
 	if !options.Standalone() {
 		links = append(links, observe.Driver)
 		s.cluster.IncludeNamespaces(clients.cache)
+	}
+	if options.Fencing.On.Unresponsive() {
+		s.heartbeats = &heartbeat.Monitor{}
 	}
 	s.health = observe.NewHealth(s.metrics, links...)
 	return s
@@ -114,10 +126,12 @@ func (s *sidecar) startProxy(ctx, leading context.Context) (drain func(), err er
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { _ = conn.Close() }) // It fails only when closed already.
-	if drain, err = s.serveProxy(ctx, conn); err != nil {
+	callers, drain, err := s.serveProxy(ctx, conn)
+	if err != nil {
 		return nil, err
 	}
 	s.running.Go(func() { s.watchDriver(ctx, conn) })
+	s.running.Go(func() { followDriver(ctx, conn, callers, path) })
 	s.start(func() error { return s.runBesideDriver(ctx, leading, conn) })
 	return drain, nil
 }
@@ -156,10 +170,18 @@ func (s *sidecar) runControllers(ctx context.Context, drivers ...driver) error {
 	for _, d := range drivers {
 		names = append(names, d.name)
 	}
-	return s.whileLeading(ctx, names, func(ctx context.Context) {
+	if s.heartbeats != nil {
+		if err := s.checkRelease(ctx); err != nil {
+			return err
+		}
+		s.running.Go(func() { s.heartbeats.Run(ctx, s.clients.cache, s.cluster, names) })
+	}
+	return s.whileLeading(ctx, names, func(ctx context.Context, leading func(context.Context) error) {
 		var controllers sync.WaitGroup
 		if s.options.Failover {
-			controllers.Go(func() { failover.Run(ctx, s.failoverConfig(names)) })
+			config := s.failoverConfig(names)
+			config.Leading = leading
+			controllers.Go(func() { failover.Run(ctx, config) })
 		}
 		for _, d := range drivers {
 			controllers.Go(func() { provision.Lead(ctx, s.placementConfig(d)) })
@@ -180,5 +202,6 @@ func (s *sidecar) failoverConfig(drivers []string) failover.Config {
 	return failover.Config{
 		Client: s.clients.failover, Cluster: s.cluster, Events: s.events, Metrics: s.metrics,
 		Drivers: drivers, DryRun: s.options.DryRun, DetachRetryMax: s.options.DetachRetryMax, Fencing: s.options.Fencing,
+		AttachGuardTimeout: s.options.AttachGuardTimeout, Heartbeats: s.heartbeats,
 	}
 }

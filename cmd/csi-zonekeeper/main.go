@@ -34,6 +34,9 @@ Flags:
 func main() { os.Exit(run()) }
 
 func run() int {
+	if len(os.Args) > 1 && os.Args[1] == "probe" {
+		return probe(os.Args[2:])
+	}
 	flags, err := config.Parse(os.Args[1:])
 	if err == nil && !flags.ShowVersion {
 		err = flags.StartLogging()

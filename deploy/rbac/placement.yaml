@@ -23,7 +23,7 @@ rules:
     verbs: [get, list, watch]
   # Finds the disk that a snapshot was taken from.
   - apiGroups: [snapshot.storage.k8s.io]
-    resources: [volumesnapshots, volumesnapshotcontents]
+    resources: [volumesnapshots, volumesnapshotcontents, volumesnapshotclasses]
     verbs: [get]
   - apiGroups: [""]
     resources: [events]

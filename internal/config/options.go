@@ -113,8 +113,13 @@ func (o *Options) validateEndpoints() error {
 		}
 		return require(address == "" || err == nil, "%s: %q is not a TCP address: give [HOST]:PORT, such as :9810", flag, address)
 	}
+	health := check("--health-endpoint", o.HealthEndpoint)
+	if strings.HasPrefix(o.HealthEndpoint, "unix:") {
+		_, err := csisocket.Path(o.HealthEndpoint)
+		health = require(err == nil, "--health-endpoint: %w", err)
+	}
 	return errors.Join(
-		check("--health-endpoint", o.HealthEndpoint), check("--http-endpoint", o.HttpEndpoint), check("--metrics-address", o.MetricsAddress),
+		health, check("--http-endpoint", o.HttpEndpoint), check("--metrics-address", o.MetricsAddress),
 		require(o.HttpEndpoint == "" || o.MetricsAddress == "", "--metrics-address is the old name of --http-endpoint: give only --http-endpoint"),
 		require(o.HealthEndpoint == "" || o.HealthEndpoint != o.HTTPAddress() || strings.HasSuffix(o.HealthEndpoint, ":0"),
 			"--health-endpoint and --http-endpoint are both %s: give each a port of its own", o.HealthEndpoint),

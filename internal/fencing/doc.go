@@ -8,6 +8,6 @@
 //   - step.go: nothing is written until a live read has confirmed the cache.
 //   - evacuate.go: which VolumeAttachments and pods leave a fenced node, and when.
 //   - guard.go: which attaches are held back, and what ends each hold.
-//   - fence.go and unfence.go: when --fence-on adds the out-of-service taint, and when a node is clean again.
+//   - fence.go and leftovers.go: when --fence-on adds the out-of-service taint, and when a node is clean again.
 //   - heartbeats.go, optin.go and unattended.go: the evidence, the pods and the steps of an unattended failover.
 package fencing

@@ -32,7 +32,7 @@ type OptIn struct {
 func OptIns(snapshot *topology.Snapshot, drivers []string, node *topology.Node, pods []*topology.Pod) []OptIn {
 	var optIns []OptIn
 	for _, pod := range pods {
-		if !pod.Finished && slices.ContainsFunc(volumesOf(snapshot, pod), func(v *topology.Volume) bool { return optsIn(snapshot, drivers, v) }) {
+		if hasOptedIn(snapshot, drivers, pod) {
 			optIns = append(optIns, newOptIn(snapshot, drivers, node, pod))
 		}
 	}
@@ -62,6 +62,10 @@ func OptIns(snapshot *topology.Snapshot, drivers []string, node *topology.Node, 
 	return optIns
 }
 
+func hasOptedIn(snapshot *topology.Snapshot, drivers []string, pod *topology.Pod) bool {
+	return !pod.Finished && slices.ContainsFunc(volumesOf(snapshot, pod), func(v *topology.Volume) bool { return optsIn(snapshot, drivers, v) })
+}
+
 func newOptIn(snapshot *topology.Snapshot, drivers []string, node *topology.Node, pod *topology.Pod) OptIn {
 	o := OptIn{Pod: pod, Disks: disksOf(snapshot, pod), Refusal: podRefusal(pod)}
 	for i, volume := range volumesOf(snapshot, pod) {
@@ -72,12 +76,17 @@ func newOptIn(snapshot *topology.Snapshot, drivers []string, node *topology.Node
 		o.Audit = o.Audit || failoverOf(snapshot, volume) == policy.FailoverAutoAudit
 		o.MinSilence = max(o.MinSilence, policy.ProfileOf(volume.Driver).MinSilence())
 	}
+	if o.Refusal == "" {
+		if reason, stranded := evacuation.Stranded(snapshot, pod, node.Name); stranded {
+			o.Refusal = reason.Message
+		}
+	}
 	return o
 }
 
 func podRefusal(pod *topology.Pod) string {
 	switch {
-	case !evacuation.Replaced(pod):
+	case !evacuation.Replaced(pod) || pod.NodeNamed:
 		return "no controller would make a replacement on another node"
 	case pod.Tolerates(UnresponsiveTaint()):
 		return "it tolerates the " + UnresponsiveKey + " taint, so its replacement could land on the same node"

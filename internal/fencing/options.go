@@ -105,8 +105,7 @@ func (l *Limit) Set(text string) error {
 	return nil
 }
 
-// Of returns the limit for a cluster of so many nodes.
-func (l Limit) Of(nodes int) int {
+func (l Limit) of(nodes int) int {
 	if l.percent {
 		return max(1, nodes*l.value/100)
 	}

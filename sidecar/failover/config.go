@@ -1,16 +1,18 @@
 // Package failover moves disks and pods off fenced nodes, keeps a disk from being attached while it still detaches,
 // and, if asked to, fences nodes itself.
 //
-// It only ever deletes VolumeAttachments and pods. The attacher does the detaching, and Kubernetes all the rest.
+// It only carries out what package internal/fencing decides. The attacher does the detaching, and Kubernetes all the rest.
 package failover
 
 import (
+	"context"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/internal/heartbeat"
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/observe"
 )
 
@@ -27,6 +29,12 @@ type Config struct {
 	// DetachRetryMax is the longest pause between tries of a failing detach from a fenced node. It must be positive.
 	DetachRetryMax time.Duration
 	Fencing        Fencing
+	// AttachGuardTimeout is how long after a detach was asked for the guard stands aside. Zero means two minutes.
+	AttachGuardTimeout time.Duration
+	// Leading, if set, is asked with each live read. An error stops the writes that the read was for.
+	Leading func(context.Context) error
+	// Heartbeats is nil without unattended failover.
+	Heartbeats *heartbeat.Monitor
 }
 
 type (

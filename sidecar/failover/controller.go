@@ -5,33 +5,24 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
-	"k8s.io/klog/v2"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
 
-const (
-	// nodeWorkers is how many nodes are dealt with at once.
-	nodeWorkers = 16
-	// callTimeout keeps a dead connection from holding a worker.
-	callTimeout = 10 * time.Second
-	firstRetry  = 100 * time.Millisecond
-	lastRetry   = 5 * time.Second
-)
+// nodeWorkers is how many nodes are dealt with at once.
+const nodeWorkers = 16
 
 // Run runs the leader's controllers until ctx ends. The cache must have synced. Nothing is carried over from an earlier
 // call or another replica: all that matters is read from the cluster.
 func Run(ctx context.Context, config Config) {
-	c := &controller{
-		Config:   config,
-		queue:    workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry)),
-		records:  map[string]*record{},
-		admitted: sets.New[string](),
-	}
-	c.Cluster.View(func(s *topology.Snapshot) { c.evictions.Resume(s, time.Now()) })
+	c := &controller{Config: config, queue: workqueue.NewTypedDelayingQueue[string](), blocked: map[string]map[evacuation.Cause]int{}}
+	c.Cluster.View(func(s *topology.Snapshot) {
+		c.failover = fencing.New(fencing.Config{Drivers: c.Drivers, DetachRetryMax: c.DetachRetryMax, Fencing: c.Fencing, DryRun: c.DryRun}, s, time.Now())
+	})
 	c.Cluster.OnChange(ctx, c.changed)
 	c.Cluster.View(func(s *topology.Snapshot) {
 		for _, node := range s.Nodes() {
@@ -46,8 +37,11 @@ func Run(ctx context.Context, config Config) {
 	for range nodeWorkers {
 		running.Go(func() { drain(ctx, c.queue, c.sync) })
 	}
-	if !config.DryRun {
+	if !c.DryRun {
 		running.Go(func() { runWaker(ctx, config) })
+	}
+	if c.Heartbeats != nil {
+		running.Go(func() { wait.Until(c.queueOverdue, time.Second, ctx.Done()) })
 	}
 	<-ctx.Done()
 	c.queue.ShutDown()
@@ -55,18 +49,16 @@ func Run(ctx context.Context, config Config) {
 	c.clearGauges()
 }
 
-// controller works on one node name at a time. The Node need not exist.
+// controller carries out the steps of package fencing, for one node name at a time. It has no rule of its own.
 type controller struct {
 	Config
-	queue workqueue.TypedRateLimitingInterface[string]
+	queue workqueue.TypedDelayingInterface[string]
 
 	// lock guards the rest. It is taken inside Cluster.View, and never around it.
-	lock      sync.Mutex
-	evictions evacuation.Evictions
-	// records holds the nodes that are not simply healthy. Each belongs to the worker that has the node's name.
-	records map[string]*record
-	// admitted are the nodes that count against the fencing limit although the cache shows no taint on them.
-	admitted sets.Set[string]
+	lock     sync.Mutex
+	failover *fencing.Failover
+	// blocked holds the series that each node has.
+	blocked map[string]map[evacuation.Cause]int
 }
 
 func drain(ctx context.Context, queue workqueue.TypedInterface[string], process func(context.Context, string)) {
@@ -84,52 +76,70 @@ func drain(ctx context.Context, queue workqueue.TypedInterface[string], process 
 
 // changed leaves out claims, volumes and classes: a node that they could matter to is looked at every few seconds.
 func (c *controller) changed(before, after topology.Object) {
-	object := after
-	if object == nil {
-		object = before
-	}
-	switch o := object.(type) {
-	case *topology.Node:
-		c.Cluster.View(func(s *topology.Snapshot) {
-			c.lock.Lock()
-			defer c.lock.Unlock()
-			c.evictions.Observe(s, o.Name, time.Now())
-		})
-		c.queue.Add(o.Name)
-	case *topology.Attachment:
-		c.queue.Add(o.Node)
-	case *topology.Pod:
-		c.podChanged(o)
-		// After a break in the watch, one change can stand for a pod and its replacement.
-		if old, ok := before.(*topology.Pod); ok && old.Node != o.Node {
-			c.podChanged(old)
+	// After a break in the watch, one change can stand for a pod and its replacement.
+	for _, object := range []topology.Object{before, after} {
+		switch o := object.(type) {
+		case *topology.Node:
+			c.locked(func(s *topology.Snapshot) { c.failover.Observe(s, o.Name, time.Now()) })
+			c.queue.Add(o.Name)
+		case *topology.Attachment:
+			c.queue.Add(o.Node)
+		case *topology.Pod:
+			c.Cluster.View(func(s *topology.Snapshot) {
+				if o.Node != "" && fencing.Troubled(s.Node(o.Node)) {
+					c.queue.Add(o.Node)
+				}
+			})
 		}
 	}
 }
 
-func (c *controller) podChanged(pod *topology.Pod) {
-	if pod.Node == "" {
-		return
-	}
-	c.Cluster.View(func(s *topology.Snapshot) {
-		if evacuation.StateOf(s.Node(pod.Node)) != evacuation.Healthy {
-			c.queue.Add(pod.Node)
+func (c *controller) queueOverdue() {
+	c.Heartbeats.Use(func(h *fencing.Heartbeats) {
+		for _, name := range h.Overdue(time.Now()) {
+			c.queue.Add(name)
 		}
 	})
 }
 
+func (c *controller) locked(use func(*topology.Snapshot)) {
+	c.Cluster.View(func(s *topology.Snapshot) {
+		c.lock.Lock()
+		defer c.lock.Unlock()
+		use(s)
+	})
+}
+
 func (c *controller) sync(ctx context.Context, name string) {
-	p := c.newPass(name)
-	err := p.run(ctx)
-	switch {
-	case ctx.Err() != nil:
-	case err != nil:
-		klog.FromContext(ctx).Error(err, "Failover will try again", "node", name)
-		c.queue.AddRateLimited(name)
-	default:
-		c.queue.Forget(name)
-		if !p.next.IsZero() {
-			c.queue.AddAfter(name, time.Until(p.next))
+	var (
+		live     *fencing.Live
+		deadline time.Time
+	)
+	ready := c.step(name, nil)
+	for ready.Read != fencing.ReadNothing {
+		if live = c.read(ctx, name, ready.Read); ctx.Err() != nil {
+			return
 		}
+		deadline = time.Now().Add(fencing.ConfirmedFor)
+		ready = c.step(name, live)
 	}
+	for _, event := range ready.Events {
+		c.emit(event)
+	}
+	c.show(name, ready.Gauges)
+	if len(ready.Writes) > 0 {
+		c.writeAll(ctx, name, live.Node, ready.Writes, deadline)
+		c.queue.Add(name)
+	} else if !ready.Next.IsZero() {
+		c.queue.AddAfter(name, time.Until(ready.Next))
+	}
+}
+
+func (c *controller) step(name string, live *fencing.Live) (ready fencing.Ready) {
+	c.locked(func(s *topology.Snapshot) {
+		c.Heartbeats.Use(func(h *fencing.Heartbeats) {
+			ready = c.failover.Step(fencing.Input{Name: name, Now: time.Now(), Snapshot: s, Heartbeats: h, Live: live})
+		})
+	})
+	return ready
 }

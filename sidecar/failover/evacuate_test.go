@@ -1,7 +1,9 @@
 package failover_test
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -38,6 +40,14 @@ func TestEvacuation(t *testing.T) {
 	scenario(t, "NoExecute waits for the mark", func(r *rig) {
 		r.start()
 		r.fence(noExecute)
+		r.expect(5 * time.Second)
+		r.put(pod("db", "db", dead, marked))
+		r.expect(0, detach, forceDelete)
+	})
+	scenario(t, "on a crowded node the disks do not wait for eviction", func(r *rig) {
+		r.crowd()
+		r.start()
+		r.fence(noExecute)
 		r.expect(5*time.Second, detach)
 		r.put(pod("db", "db", dead, marked))
 		r.expect(0, forceDelete)
@@ -45,10 +55,49 @@ func TestEvacuation(t *testing.T) {
 	scenario(t, "the mark never comes", func(r *rig) {
 		r.start()
 		r.fence(noExecute)
-		r.expect(10*time.Second, detach)
-		r.expect(time.Second, forceDelete)
+		r.expect(10 * time.Second)
+		r.expect(time.Second, detach, forceDelete)
+	})
+	scenario(t, "a fence that is taken back before the pod may go costs nothing", func(r *rig) {
+		r.start()
+		r.put(node(dead, v1.ConditionUnknown, evacuation.Taint(noExecute)))
+		r.expect(500 * time.Millisecond)
+		r.comeBack(func(n *v1.Node) { n.Spec.Taints = nil })
+		r.expect(time.Hour)
+	})
+	scenario(t, "a pod whose template names the node is left to Kubernetes", func(r *rig) {
+		r.put(pod("db", "db", dead, func(p *v1.Pod) {
+			p.OwnerReferences = []metav1.OwnerReference{{Kind: "StatefulSet", Controller: new(true)}}
+			p.ManagedFields = []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:nodeName":{}}}`)}}
+		}))
+		r.start()
+		r.fence(noSchedule)
+		r.expect(time.Minute)
+		r.expectEvents(2, observe.FailoverBlocked, "its template sets nodeName")
+	})
+	scenario(t, "a replacement that lands on the node all the same is not chased", func(r *rig) {
+		r.start()
+		r.fence(noSchedule)
+		r.put(pod("db", "db", dead, func(p *v1.Pod) { p.UID = "second" }))
+		r.expect(time.Minute, detach, forceDelete)
+		r.expectMetric(true, `failover_blocked{cause="node-name"`)
+	})
+	scenario(t, "a detach that hangs is reported", func(r *rig) {
+		r.start()
+		r.fence(noSchedule)
+		r.expect(29*time.Second, detach, forceDelete)
+		r.expectMetric(false, "failover_blocked")
+		r.expect(time.Second)
+		r.expectEvents(2, observe.FailoverBlocked, "detaching for more than 30s")
+	})
+	scenario(t, "a leader that has lost its Lease writes nothing", func(r *rig) {
+		r.Leading = func(context.Context) error { return errors.New("another replica leads") }
+		r.start()
+		r.fence(noSchedule)
+		r.expect(time.Minute)
 	})
 	scenario(t, "a new leader finishes", func(r *rig) {
+		r.crowd()
 		stop := r.start()
 		r.fence(noExecute)
 		r.expect(0, detach)
@@ -57,7 +106,7 @@ func TestEvacuation(t *testing.T) {
 		r.put(pod("db", "db", dead, marked))
 		r.lead()
 		r.expect(0)
-		r.expect(time.Second, forceDelete)
+		r.expect(15*time.Second, forceDelete)
 	})
 	scenario(t, "a tolerating pod stays until it is deleted", func(r *rig) {
 		r.put(pod("db", "db", dead, tolerating))
@@ -86,7 +135,7 @@ func TestEvacuation(t *testing.T) {
 		r.expectEvents(2, observe.FailoverBlocked, "not ready")
 		r.put(node("spare", v1.ConditionTrue))
 		r.expect(2 * time.Second)
-		r.expectMetric(false, "failover_blocked")
+		r.expectMetric(false, `failover_blocked{cause="no-node"`)
 	})
 	scenario(t, "a failing detach is retried", func(r *rig) {
 		r.start()
@@ -153,33 +202,40 @@ func TestAttachesUnderWay(t *testing.T) {
 
 func TestSignsOfLife(t *testing.T) {
 	scenario(t, "the taint is removed", func(r *rig) {
+		r.crowd()
 		r.start()
 		r.fence(noExecute)
 		r.put(node(dead, v1.ConditionUnknown), pod("db", "db", dead, marked))
 		r.expect(time.Hour, detach)
 	})
 	scenario(t, "the Lease moves, and then stops again", func(r *rig) {
+		r.crowd()
 		r.start()
 		r.fence(noExecute)
 		r.expect(time.Second, detach)
-		r.put(lease(dead, time.Now().Add(-30*time.Second)), pod("db", "db", dead, marked)) // The node's clock is behind.
+		r.put(lease(dead, time.Now(), 30*time.Second), pod("db", "db", dead, marked))
 		r.expect(19 * time.Second)
 		r.expectMetric(true, `failover_blocked{cause="node-alive"`)
 		r.expect(time.Second, forceDelete)
 	})
-	scenario(t, "the kubelet reports itself not Ready", func(r *rig) {
-		r.start()
-		for range 30 {
-			r.put(lease(dead, time.Now()), node(dead, v1.ConditionFalse, evacuation.Taint(noSchedule)))
-			r.expect(10 * time.Second)
+	for _, behind := range []time.Duration{0, 25 * time.Second, time.Hour, -time.Hour} {
+		for _, ready := range []v1.ConditionStatus{v1.ConditionFalse, v1.ConditionUnknown} {
+			scenario(t, fmt.Sprintf("the kubelet renews with Ready=%s and its clock behind by %s", ready, behind), func(r *rig) {
+				r.start()
+				for range 30 {
+					r.put(lease(dead, time.Now(), behind), node(dead, ready, evacuation.Taint(noSchedule)))
+					r.expect(10 * time.Second)
+				}
+				r.expect(10*time.Second, detach, forceDelete)
+			})
 		}
-		r.expect(10*time.Second, detach, forceDelete)
-	})
+	}
 	scenario(t, "the node was marked unreachable by a tool that sets no time", func(r *rig) {
 		marked := node(dead, v1.ConditionUnknown, evacuation.Taint(noSchedule))
 		marked.Status.Conditions[0].LastTransitionTime.Reset()
 		r.start()
 		r.put(lease(dead, time.Now()), marked)
+		r.expect(19 * time.Second)
 		r.expect(time.Second, detach, forceDelete)
 	})
 	scenario(t, "the kubelet is back but has not reported", func(r *rig) {
@@ -245,14 +301,13 @@ func TestAPIErrors(t *testing.T) {
 			r.expect(5*time.Second, detach, forceDelete)
 		})
 	}
-	scenario(t, "a refused delete is reported and retried", func(r *rig) {
+	scenario(t, "a refused delete is reported and retried, and its pod keeps its disk", func(r *rig) {
 		mended := fail(r, "delete", "pods")
 		r.start()
 		r.fence(noSchedule)
-		time.Sleep(time.Minute)
-		r.expectEvents(1, observe.FailoverBlocked, "cannot force-delete pod ns/db: denied")
-		r.client.ClearActions()
+		r.expect(time.Minute)
+		r.expectEvents(2, observe.FailoverBlocked, "cannot force-delete pod ns/db: denied")
 		mended.Store(true)
-		r.expect(5*time.Second, forceDelete)
+		r.expect(5*time.Second, detach, forceDelete)
 	})
 }

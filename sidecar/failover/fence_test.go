@@ -1,11 +1,15 @@
 package failover_test
 
 import (
+	"errors"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/failover"
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/observe"
@@ -70,7 +74,7 @@ func TestFencingOnShutdown(t *testing.T) {
 		stop()
 		r.lead()
 		r.comeBack(func(n *v1.Node) { n.Status.VolumesInUse = []v1.UniqueVolumeName{"db"} })
-		r.expect(time.Minute)
+		r.expect(20 * time.Second)
 		r.expectEvents(1, observe.FailoverBlocked, "the mount of db")
 		r.comeBack()
 		r.expect(time.Minute, patchNode)
@@ -80,6 +84,35 @@ func TestFencingOnShutdown(t *testing.T) {
 			t.Errorf("annotations are left: %v", left)
 		}
 	})
+	scenario(t, "a mount that outlasts the node plugin turns the taint into a cordon", func(r *rig) {
+		r.fenceOn("cloud-shutdown")
+		r.shutDown(dead)
+		r.expect(time.Minute, patchNode, detach, forceDelete)
+		r.remove(attachment("db", dead))
+		r.comeBack(func(n *v1.Node) { n.Status.VolumesInUse = []v1.UniqueVolumeName{"db"} })
+		r.expect(29 * time.Second)
+		r.expect(time.Hour, patchNode)
+		if r.expectFence(); !r.node(dead).Spec.Unschedulable {
+			t.Error("the node takes pods, with a stale mount")
+		}
+		r.comeBack()
+		r.expect(time.Minute, patchNode)
+		if n := r.node(dead); n.Spec.Unschedulable || len(n.Annotations) > 0 {
+			t.Errorf("the node is left cordoned, or with the annotations %v", n.Annotations)
+		}
+	})
+	scenario(t, "an API outage is no silence", func(r *rig) {
+		var down atomic.Bool
+		r.client.PrependReactor("get", "*", func(clienttesting.Action) (bool, runtime.Object, error) { return down.Load(), nil, errors.New("down") })
+		r.fenceOn("cloud-shutdown")
+		r.shutDown(dead)
+		r.expect(3 * time.Second)
+		down.Store(true)
+		r.expect(5 * time.Minute)
+		down.Store(false)
+		r.expect(time.Minute)
+		r.expect(2*time.Second, patchNode, detach, forceDelete)
+	})
 	scenario(t, "a stuck detach does not keep the other pods for ever", func(r *rig) {
 		r.fenceOn("cloud-shutdown")
 		r.shutDown(dead)
@@ -87,7 +120,7 @@ func TestFencingOnShutdown(t *testing.T) {
 		r.expect(30*time.Second, patchNode)
 		r.comeBack()
 		r.expect(time.Minute)
-		r.expectEvents(1, observe.FailoverBlocked, "VolumeAttachment db@dead")
+		r.expectEvents(1, observe.FailoverBlocked, "gone: VolumeAttachment db@dead")
 	})
 	scenario(t, "a renewal starts the delay again", func(r *rig) {
 		r.fenceOn("cloud-shutdown")
@@ -157,6 +190,31 @@ func TestFencingOnDeletion(t *testing.T) {
 		r.remove(attachment("db", dead))
 		r.expect(4 * time.Minute)
 		r.expect(2*time.Minute, "delete web", "delete web@next")
+	})
+	scenario(t, "a Ready node's kubelet gets the time to stop its pods, whatever the delay", func(r *rig) {
+		r.Fencing.Delay = time.Second
+		r.put(node(dead, v1.ConditionTrue))
+		r.fenceOn("node-deleted")
+		r.remove(r.node(dead))
+		r.remove(lease(dead, time.Now()))
+		r.expect(time.Hour)
+		r.remove(pod("db", "db", dead))
+		r.expect(59 * time.Second)
+		r.expect(time.Second, detach)
+	})
+	scenario(t, "a new leader does not start the limit afresh", func(r *rig) {
+		r.addDeadNode("next", "web")
+		stop := r.fenceOn("node-deleted")
+		r.remove(r.node(dead))
+		r.expect(time.Second)
+		r.remove(r.node("next"))
+		r.expect(time.Minute, detach, forceDelete)
+		r.remove(attachment("db", dead))
+		r.remove(pod("web", "web", "next"))
+		stop()
+		r.lead()
+		r.expect(299 * time.Second)
+		r.expect(time.Second, "delete web@next")
 	})
 	scenario(t, "not while its kubelet lives", func(r *rig) {
 		r.fenceOn("node-deleted")

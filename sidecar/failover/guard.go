@@ -1,16 +1,16 @@
 package failover
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"k8s.io/klog/v2"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
-	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
 
 const (
@@ -20,35 +20,41 @@ const (
 	startUpWait = 2 * time.Second
 )
 
-// Guard keeps a single-node disk from being attached while it still detaches from another node. Kubernetes has a check
-// of its own, but drops it after one failed detach.
+// Guard keeps a single-node disk from being attached while it still detaches from another node, and any disk from going
+// back to the node that it was taken from.
 type Guard struct{ config Config }
 
-// NewGuard returns a guard for the one driver in the config. It needs no leadership, and makes no API calls.
+// NewGuard returns a guard for the one driver in the config. It needs no leadership, and waits for no API call.
 func NewGuard(config Config) *Guard { return &Guard{config} }
 
 // Check returns nil if the call may go to the driver, and otherwise its answer.
 func (g *Guard) Check(ctx context.Context, request *csi.ControllerPublishVolumeRequest) error {
-	if multiNode(request.GetVolumeCapability().GetAccessMode().GetMode()) {
-		return nil
+	attach := fencing.Attach{
+		Disk: topology.Disk{Driver: g.config.Drivers[0], Handle: request.GetVolumeId()}, NodeID: request.GetNodeId(),
+		MultiNode: multiNode(request.GetVolumeCapability().GetAccessMode().GetMode()), VolumeContext: request.GetVolumeContext(),
 	}
-	if !g.config.DryRun && g.starting(ctx) {
+	if !attach.MultiNode && !g.config.DryRun && g.starting(ctx) {
 		return status.Error(codes.Unavailable, refusal+" until it has read the cluster's VolumeAttachments")
 	}
-	var detaching []*topology.Attachment
-	g.config.Cluster.View(func(s *topology.Snapshot) {
-		detaching = evacuation.Detaching(s, topology.Disk{Driver: g.config.Drivers[0], Handle: request.GetVolumeId()}, request.GetNodeId())
-	})
-	if len(detaching) == 0 {
+	var (
+		hold fencing.Hold
+		held bool
+	)
+	g.config.Cluster.View(func(s *topology.Snapshot) { hold, held = g.config.guard(s, attach) })
+	if !held {
 		return nil
 	}
-	old := detaching[0]
+	message := refusal + " until " + hold.Until
 	g.config.Metrics.GuardRefusals.Inc()
-	klog.FromContext(ctx).Info("Refusing an attach: the disk is still detaching", "volumeAttachment", old.Name, "node", old.Node, "dryRun", g.config.DryRun)
+	g.config.emit(fencing.Event{About: hold.About, Reason: fencing.AttachHeld, Message: message})
 	if g.config.DryRun {
 		return nil
 	}
-	return status.Errorf(codes.Unavailable, "%s until the disk has detached from node %s (VolumeAttachment %s)", refusal, old.Node, old.Name)
+	return status.Error(codes.Unavailable, message)
+}
+
+func (c Config) guard(snapshot *topology.Snapshot, attach fencing.Attach) (fencing.Hold, bool) {
+	return fencing.Guard(snapshot, attach, cmp.Or(c.AttachGuardTimeout, fencing.DefaultGuardTimeout), time.Now())
 }
 
 // starting is false once the API has failed: whatever the cache holds then must do, or nothing could be attached.

@@ -70,6 +70,17 @@ func TestGuard(t *testing.T) {
 		r.background(r.Cluster.Run)
 		r.expectPublish(codes.OK)
 	})
+	scenario(t, "the leader wakes an attach when its hold runs out", func(r *rig) {
+		r.put(attachment("db", dead, detachFails))
+		r.start()
+		refusal := r.publish(codes.Unavailable, "db", "spare", singleNode)
+		r.put(attachment("db", "spare", func(a *storagev1.VolumeAttachment) {
+			a.Status.AttachError = &storagev1.VolumeError{Message: refusal.Error()}
+		}))
+		r.expect(119 * time.Second)
+		r.expect(time.Second, "patch db@spare")
+		r.expectPublish(codes.OK)
+	})
 	scenario(t, "the leader wakes what was refused", func(r *rig) {
 		const wakeAttach = "patch db@spare"
 		r.put(attachment("db", dead, detachFails))
@@ -81,6 +92,7 @@ func TestGuard(t *testing.T) {
 		}
 		fails(r.publish(codes.Unavailable, "db", "spare", singleNode))
 		r.expect(time.Minute)
+		r.expectEvents(1, "AttachHeld", "until the disk has detached from node dead")
 		r.remove(attachment("db", dead))
 		r.expect(0, wakeAttach)
 		// A guard that is behind refuses again with the same words, which changes nothing in the API.

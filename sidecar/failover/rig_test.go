@@ -119,6 +119,9 @@ func (r *rig) deleteAsTheServerDoes(action clienttesting.Action) (bool, runtime.
 	} else if *want.UID != object.GetUID() || want.ResourceVersion != nil && *want.ResourceVersion != object.GetResourceVersion() {
 		return true, nil, apierrors.NewConflict(action.GetResource().GroupResource(), request.GetName(), nil)
 	}
+	if len(options.DryRun) > 0 {
+		return true, nil, nil
+	}
 	if len(object.GetFinalizers()) == 0 {
 		return false, nil, nil
 	}
@@ -176,6 +179,9 @@ func (r *rig) expect(after time.Duration, want ...string) {
 	synctest.Wait()
 	var got []string
 	for _, action := range r.client.Actions() {
+		if try, ok := action.(clienttesting.DeleteAction); ok && len(try.GetDeleteOptions().DryRun) > 0 {
+			continue
+		}
 		if write, ok := action.(interface{ GetName() string }); ok && action.GetVerb() != "get" {
 			got = append(got, action.GetVerb()+" "+write.GetName())
 		}
@@ -220,8 +226,19 @@ func node(name string, ready v1.ConditionStatus, taints ...v1.Taint) *v1.Node {
 	}}
 }
 
-func lease(node string, renewed time.Time) *coordinationv1.Lease {
-	return &coordinationv1.Lease{ObjectMeta: named(v1.NamespaceNodeLease, node), Spec: coordinationv1.LeaseSpec{RenewTime: new(metav1.NewMicroTime(renewed))}}
+// lease was written by a kubelet whose clock is behind by so much.
+func lease(node string, written time.Time, behind ...time.Duration) *coordinationv1.Lease {
+	renewed := written.Add(-append(behind, 0)[0])
+	l := &coordinationv1.Lease{ObjectMeta: named(v1.NamespaceNodeLease, node), Spec: coordinationv1.LeaseSpec{RenewTime: new(metav1.NewMicroTime(renewed))}}
+	l.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "kubelet", Time: new(metav1.NewTime(written))}}
+	return l
+}
+
+// crowd gives the dead node so many pods with no disk that Kubernetes takes seconds to evict them.
+func (r *rig) crowd() {
+	for i := range 30 {
+		r.put(&v1.Pod{ObjectMeta: named("ns", fmt.Sprint("web-", i)), Spec: v1.PodSpec{NodeName: dead}})
+	}
 }
 
 func pod(name, claim, node string, changes ...func(*v1.Pod)) *v1.Pod {

@@ -14,14 +14,16 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
-	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
 
 const (
 	wokenAnnotation = topology.KeyPrefix + "woken-at"
 	wakeWorkers     = 8
 	firstRewake     = 250 * time.Millisecond
+	// heldPeriod is how soon a hold is seen to have ended by time, or by a change to a node.
+	heldPeriod = time.Second
 )
 
 // wake ends the attacher's backoff for an attachment, as any change to its metadata does, in whichever pod it leads.
@@ -87,8 +89,12 @@ func (w *waker) refused(attachment *topology.Attachment) bool {
 func (w *waker) sync(ctx context.Context, name string) {
 	var free *topology.Attachment
 	w.Cluster.View(func(s *topology.Snapshot) {
-		if a := s.Attachment(name); w.refused(a) && len(evacuation.Detaching(s, s.DiskOf(a), evacuation.NodeID(s, a))) == 0 {
-			free = a
+		if a := s.Attachment(name); w.refused(a) {
+			if _, held := w.guard(s, fencing.AttachOf(s, a)); held {
+				w.queue.AddAfter(name, heldPeriod)
+			} else {
+				free = a
+			}
 		}
 	})
 	if !w.due(name, free != nil) {

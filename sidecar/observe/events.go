@@ -4,6 +4,7 @@ package observe
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -11,35 +12,41 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 // Reason is the reason of an Event.
 type Reason string
 
-// Every reason that the sidecar gives.
+// The reasons. Package internal/fencing has those of the attach guard and of unattended failover.
 const (
-	ZonePinned       Reason = "ZonePinned"
-	WaitingForPod    Reason = "WaitingForPod"
-	NoEligibleZone   Reason = "NoEligibleZone"
-	ZoneMismatch     Reason = "ZoneMismatch"
-	AffinityRepaired Reason = "AffinityRepaired"
-	FailoverStarted  Reason = "FailoverStarted"
-	FailoverBlocked  Reason = "FailoverBlocked"
-	FailoverComplete Reason = "FailoverComplete"
-	FenceNeeded      Reason = "FenceNeeded"
-	FenceAdded       Reason = "FenceAdded"
-	FenceRemoved     Reason = "FenceRemoved"
+	ZonePinned        Reason = "ZonePinned"
+	WaitingForPod     Reason = "WaitingForPod"
+	NoEligibleZone    Reason = "NoEligibleZone"
+	ZoneMismatch      Reason = "ZoneMismatch"
+	ProvisioningStuck Reason = "ProvisioningStuck"
+	AffinityRepaired  Reason = "AffinityRepaired"
+	FailoverStarted   Reason = fencing.FailoverStarted
+	FailoverBlocked   Reason = fencing.FailoverBlocked
+	FailoverComplete  Reason = fencing.FailoverComplete
+	FenceNeeded       Reason = fencing.FenceNeeded
+	FenceAdded        Reason = fencing.FenceAdded
+	FenceRemoved      Reason = fencing.FenceRemoved
 )
 
 func (r Reason) eventType() string {
 	switch r {
-	case NoEligibleZone, ZoneMismatch, FailoverBlocked, FenceNeeded, FenceAdded:
+	case NoEligibleZone, ZoneMismatch, ProvisioningStuck, FailoverBlocked, FenceNeeded, FenceAdded,
+		fencing.AttachHeld, fencing.NodeUnresponsive, fencing.FailoverAudited:
 		return v1.EventTypeWarning
 	default:
 		return v1.EventTypeNormal
 	}
 }
+
+// maxMessage is the limit of the events.k8s.io API. A message may quote what a tenant or a driver wrote.
+const maxMessage = 1024
 
 // Events writes Events, and logs each one.
 type Events struct {
@@ -67,6 +74,9 @@ func NewRecorder(ctx context.Context, client corev1client.EventsGetter) record.E
 // Emit reports on a node, pod, claim, volume or attachment. It does not block.
 func (e *Events) Emit(about topology.Object, reason Reason, format string, args ...any) {
 	message := fmt.Sprintf(format, args...)
+	if len(message) > maxMessage {
+		message = strings.ToValidUTF8(message[:maxMessage-3], "") + "..."
+	}
 	ref := reference(about)
 	e.logger.Info(message, "reason", reason, "kind", ref.Kind, "object", klog.KRef(ref.Namespace, ref.Name))
 	e.recorder.Event(ref, reason.eventType(), string(reason), message)

@@ -13,6 +13,8 @@ type Link string
 const (
 	Driver     Link = "driver"
 	Kubernetes Link = "kubernetes"
+	// Installed is up once the whole pod is seen to work, so that a broken install halts its rollout.
+	Installed Link = "ready"
 )
 
 // Health serves grpc.health.v1. The service "" is liveness, and stays up when a link fails: a restart would mend
@@ -38,7 +40,9 @@ func (h *Health) Set(link Link, up bool) {
 		status, value = healthpb.HealthCheckResponse_SERVING, 1
 	}
 	h.server.SetServingStatus(string(link), status)
-	h.metrics.linkUp.WithLabelValues(string(link)).Set(value)
+	if link != Installed {
+		h.metrics.linkUp.WithLabelValues(string(link)).Set(value)
+	}
 }
 
 // NewServer returns a gRPC server that offers health and nothing else.

@@ -10,6 +10,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
 
 // Metrics is every metric of the sidecar. No label holds the name of a claim, pod or volume. Gauges about nodes are
@@ -22,12 +25,16 @@ type Metrics struct {
 	ZoneMismatches  *prometheus.CounterVec
 	AffinityRepairs prometheus.Counter
 
+	AuditDisks        *prometheus.CounterVec
+	AuditStrandedPods *prometheus.GaugeVec
+
 	FailoverSeconds     prometheus.Histogram
 	FailoverBlocked     *prometheus.GaugeVec
 	UnfencedAttachments *prometheus.GaugeVec
 	DetachingSince      *prometheus.GaugeVec
 	TaintedReadyNode    *prometheus.GaugeVec
 	GuardRefusals       prometheus.Counter
+	UnattendedFailovers *prometheus.CounterVec
 
 	Leader        prometheus.Gauge
 	MissingRights prometheus.Gauge
@@ -69,6 +76,11 @@ func NewMetrics(version string) *Metrics {
 		AffinityRepairs: counters("zonekeeper_affinity_repairs_total",
 			"PersistentVolumes that were given node affinity.").WithLabelValues(),
 
+		AuditDisks: counters("zonekeeper_audit_disks_total",
+			"Disks made under audit, by what pin would have changed: unchanged, other_zone, stranded or held.", "storage_class", "outcome"),
+		AuditStrandedPods: gauges("zonekeeper_audit_stranded_pods",
+			"Pending pods that could run if their disks had been pinned.", "storage_class", "namespace"),
+
 		FailoverSeconds: histogram("zonekeeper_failover_duration_seconds",
 			"Time from seeing a node fenced until its attachments and pods are gone.", .5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600),
 		FailoverBlocked: gauges("zonekeeper_failover_blocked",
@@ -80,7 +92,9 @@ func NewMetrics(version string) *Metrics {
 		TaintedReadyNode: gauges("zonekeeper_tainted_ready_node",
 			"1 for a Ready node that has the out-of-service taint.", "node"),
 		GuardRefusals: counters("zonekeeper_attach_guard_refusals_total",
-			"Attaches refused because the disk was still detaching from another node.").WithLabelValues(),
+			"Attaches refused because the disk was still detaching from another node, or had just been taken from that one.").WithLabelValues(),
+		UnattendedFailovers: counters("zonekeeper_unattended_failovers_total",
+			"Unattended failovers that started, or under auto-audit would have, and how their nodes came back.", "mode", "result"),
 
 		Leader: gauges("zonekeeper_leader",
 			"1 on the replica that runs the controllers.").WithLabelValues(),
@@ -95,6 +109,10 @@ func NewMetrics(version string) *Metrics {
 	// A series that starts at 1 shows no increase.
 	m.ZoneMismatches.WithLabelValues("create")
 	m.ZoneMismatches.WithLabelValues("attach")
+	for _, result := range []fencing.Result{fencing.Started, fencing.Returned, fencing.Rebooted} {
+		m.UnattendedFailovers.WithLabelValues(string(policy.FailoverAuto), string(result))
+		m.UnattendedFailovers.WithLabelValues(string(policy.FailoverAutoAudit), string(result))
+	}
 	return m
 }
 

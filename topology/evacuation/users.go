@@ -58,7 +58,12 @@ func (v view) userOf(pod *topology.Pod) user {
 	return u
 }
 
-func (u user) stays() bool { return u.tolerates || u.offClass != "" || len(u.unknown) > 0 }
+func (u user) stays() bool {
+	return u.tolerates || u.offClass != "" || len(u.unknown) > 0 || u.returns()
+}
+
+// returns reports whether the pod's replacement would bypass the scheduler, and so the taint.
+func (u user) returns() bool { return u.NodeNamed && u.Owner != "" }
 
 func (u user) whyStays() []Reason {
 	var reasons []Reason
@@ -67,6 +72,9 @@ func (u user) whyStays() []Reason {
 	}
 	if u.tolerates {
 		reasons = append(reasons, because(Toleration, "it tolerates the out-of-service taint; delete it to move it"))
+	}
+	if u.returns() {
+		reasons = append(reasons, because(NodeName, "its template sets nodeName, so a replacement would land on the same node; remove that from the template"))
 	}
 	for _, claim := range u.unknown {
 		reasons = append(reasons, because(UnknownVolume, "its claim %s leads to no known PersistentVolume, which leaves it to Kubernetes", claim))

@@ -25,6 +25,12 @@ type Leftovers struct {
 // LeftoversOn returns a node's leftovers. The node may be fresher than the snapshot.
 func LeftoversOn(snapshot *topology.Snapshot, node *topology.Node) Leftovers {
 	left := Leftovers{Objects: evacuation.Leftovers(snapshot, node.Name)}
+	for _, attachment := range snapshot.AttachmentsOn(node.Name) {
+		// Without the taint, Kubernetes would wait 6 minutes to detach it from a node that is still down.
+		if name := "VolumeAttachment " + attachment.Name; !node.Ready && !slices.Contains(left.Objects, name) {
+			left.Objects = append(left.Objects, name)
+		}
+	}
 	for _, name := range node.VolumesInUse {
 		if !slices.Contains(node.VolumesAttached, name) {
 			left.Mounts = append(left.Mounts, name)

@@ -1,0 +1,174 @@
+package fencing
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
+)
+
+// Input is all that a step knows.
+type Input struct {
+	// Name is the node's. The Node need not exist.
+	Name     string
+	Now      time.Time
+	Snapshot *topology.Snapshot
+	// Heartbeats is nil without --fence-on=unresponsive.
+	Heartbeats *Heartbeats
+	// Live is nil until a step has asked for it.
+	Live *Live
+}
+
+// Live is what the API server says right now. The cache's watches can each lag, and by different amounts.
+type Live struct {
+	Read Read
+	// Node is nil if there is none.
+	Node  *topology.Node
+	Lease Lease
+	Pods  []*topology.Pod
+	// Err is why it could not be read.
+	Err error
+}
+
+// Read is how much of Live a step needs. Each value includes those before it.
+type Read int
+
+// The reads.
+const (
+	ReadNothing Read = iota
+	ReadNodeAndLease
+	ReadPods
+)
+
+// Ready is the result of a step.
+type Ready struct {
+	// Read asks for the step to be repeated with Input.Live. Nothing else is set then.
+	Read Read
+	// Writes are to be started in order, within ConfirmedFor, and each reported to Done. Another step must follow them.
+	Writes []Write
+	Events []Event
+	Gauges Gauges
+	// Next is when to look again even if nothing changes, or zero.
+	Next time.Time
+}
+
+// ConfirmedFor is how long after the live read a write may still start.
+const ConfirmedFor = time.Second
+
+// Action is what a write does. There is none that detaches a disk, removes a finalizer or creates anything.
+type Action string
+
+// The actions.
+const (
+	// DeleteAttachment is conditional on the UID.
+	DeleteAttachment Action = "delete VolumeAttachment"
+	// RetryDetach ends the attacher's backoff.
+	RetryDetach Action = "retry the detach of VolumeAttachment"
+	// DeletePod has no grace period, and is conditional on the UID and the resourceVersion: a pod can gain tolerations,
+	// and garbage collection can reach it. TryDeletePod is a dry run of it, conditional on the UID alone.
+	DeletePod    Action = "force-delete pod"
+	TryDeletePod Action = "try to delete pod"
+	// PatchNode and PatchNodeStatus send Write.Patch.
+	PatchNode       Action = "change node"
+	PatchNodeStatus Action = "change the status of node"
+)
+
+// Write is one request to the API server.
+type Write struct {
+	Action Action
+	// Object is an Attachment, a Pod or a Node.
+	Object topology.Object
+	// Patch is a JSON merge patch, conditional on the node's resourceVersion.
+	Patch []byte
+
+	// event is due once the write has succeeded.
+	event *Event
+}
+
+// Subject names the object.
+func (w Write) Subject() string {
+	name, _, _ := identify(w.Object)
+	return name
+}
+
+func identify(object topology.Object) (name string, uid types.UID, resourceVersion string) {
+	switch o := object.(type) {
+	case *topology.Pod:
+		return o.Key().String(), o.UID, o.ResourceVersion
+	case *topology.Claim:
+		return o.Key().String(), o.UID, o.ResourceVersion
+	case *topology.Attachment:
+		return o.Name, o.UID, ""
+	case *topology.Node:
+		return o.Name, o.UID, o.ResourceVersion
+	}
+	return "", "", ""
+}
+
+type fields = map[string]any
+
+// nodePatch changes fields of the spec or the status, and sets annotations or, for nil, removes them.
+func nodePatch(action Action, node *topology.Node, changed fields, annotations map[string]*string, event *Event) Write {
+	part := "spec"
+	if action == PatchNodeStatus {
+		part = "status"
+	}
+	patch, _ := json.Marshal(fields{ // Nothing in it can fail.
+		"metadata": fields{"resourceVersion": node.ResourceVersion, "annotations": annotations},
+		part:       changed,
+	})
+	return Write{Action: action, Object: node, Patch: patch, event: event}
+}
+
+// The reasons of Events.
+const (
+	FailoverStarted  = "FailoverStarted"
+	FailoverBlocked  = "FailoverBlocked"
+	FailoverComplete = "FailoverComplete"
+	FenceNeeded      = "FenceNeeded"
+	FenceAdded       = "FenceAdded"
+	FenceRemoved     = "FenceRemoved"
+	AttachHeld       = "AttachHeld"
+	NodeUnresponsive = "NodeUnresponsive"
+	FailoverAudited  = "FailoverAudited"
+	NodeReturned     = "NodeReturned"
+)
+
+// Event is a Kubernetes Event, with what the metrics count when it is written.
+type Event struct {
+	About           topology.Object
+	Reason, Message string
+	// Took is how long the failover took, for FailoverComplete.
+	Took time.Duration
+	// Mode and Result are set when an unattended failover starts or its node returns.
+	Mode   policy.Failover
+	Result Result
+}
+
+// Result is a stage of an unattended failover. It is a metric label.
+type Result string
+
+// The results. A node that returns without a reboot was running all along.
+const (
+	Started  Result = "started"
+	Returned Result = "returned"
+	Rebooted Result = "rebooted"
+)
+
+func newEvent(about topology.Object, reason, format string, args ...any) *Event {
+	return &Event{About: about, Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Gauges are a node's.
+type Gauges struct {
+	Blocked             map[evacuation.Cause]int
+	UnfencedAttachments int
+	TaintedReady        bool
+	// OldestDetach is when the oldest unfinished detach was asked for, or zero.
+	OldestDetach time.Time
+}

@@ -1,0 +1,122 @@
+// Package heartbeat gathers the evidence for unattended failover: it watches the nodes' Leases and probes their kubelets' ports.
+package heartbeat
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+)
+
+const (
+	tick         = 250 * time.Millisecond
+	probeTimeout = time.Second
+)
+
+// Monitor runs on every replica, so that a new leader need not start counting.
+type Monitor struct {
+	lock       sync.Mutex
+	heartbeats fencing.Heartbeats
+}
+
+// Use calls use with the evidence, or with nil for a nil Monitor. It may be called inside Cluster.View, and never around it.
+func (m *Monitor) Use(use func(*fencing.Heartbeats)) {
+	if m == nil {
+		use(nil)
+		return
+	}
+	m.lock.Lock()
+	defer m.lock.Unlock()
+	use(&m.heartbeats)
+}
+
+// Run gathers evidence until ctx ends.
+func (m *Monitor) Run(ctx context.Context, client kubernetes.Interface, nodes *cluster.Cluster, drivers []string) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { m.watchLeases(ctx, client) })
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		m.interruptOn(nodes.State().Err())
+		var probes []fencing.Probe
+		nodes.View(func(s *topology.Snapshot) {
+			m.Use(func(h *fencing.Heartbeats) { probes = h.Probes(s, drivers, time.Now()) })
+		})
+		for _, p := range probes {
+			running.Go(func() {
+				answer := probe(ctx, p.Address)
+				m.Use(func(h *fencing.Heartbeats) { h.Probed(p, answer, time.Now()) })
+			})
+		}
+	}, tick)
+}
+
+func (m *Monitor) interruptOn(err error) {
+	if err != nil {
+		m.Use(func(h *fencing.Heartbeats) { h.Interrupt(time.Now()) })
+	}
+}
+
+func (m *Monitor) watchLeases(ctx context.Context, client kubernetes.Interface) {
+	leases := client.CoordinationV1().Leases(v1.NamespaceNodeLease)
+	renewed := func(object any) {
+		if lease, ok := object.(*coordinationv1.Lease); ok {
+			m.Use(func(h *fencing.Heartbeats) { h.Renewed(lease.Name, fencing.NewLease(lease), time.Now()) })
+		}
+	}
+	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ObjectType: &coordinationv1.Lease{},
+		ListerWatcher: cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
+			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+				list, err := leases.List(ctx, options)
+				m.interruptOn(err)
+				return list, err
+			},
+			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+				watcher, err := leases.Watch(ctx, options)
+				m.interruptOn(err)
+				return watcher, err
+			},
+		}, client),
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc:    renewed,
+			UpdateFunc: func(_, object any) { renewed(object) },
+			DeleteFunc: func(object any) {
+				if name, err := cache.DeletionHandlingObjectToName(object); err == nil {
+					m.Use(func(h *fencing.Heartbeats) { h.Forget(name.Name) })
+				}
+			},
+		},
+	})
+	informer.RunWithContext(ctx)
+}
+
+// probe opens a connection and closes it again. It sends nothing.
+func probe(ctx context.Context, address string) fencing.Answer {
+	conn, err := (&net.Dialer{Timeout: probeTimeout}).DialContext(ctx, "tcp", address)
+	var failure net.Error
+	switch {
+	case err == nil:
+		_ = conn.Close() // Nothing was written.
+		return fencing.Answered
+	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ECONNRESET):
+		return fencing.Answered
+	case errors.Is(err, syscall.EHOSTUNREACH), errors.Is(err, syscall.ENETUNREACH), errors.As(err, &failure) && failure.Timeout():
+		return fencing.NoAnswer
+	}
+	return fencing.Inconclusive
+}
