@@ -16,6 +16,9 @@ const (
 kind: Policy
 omitStages: [RequestReceived]
 rules:
+  - level: Request # A delete says in its body whether it is a dry run.
+    userGroups: ["system:serviceaccounts"]
+    verbs: [delete]
   - level: Metadata
     userGroups: ["system:serviceaccounts"]
 `
@@ -28,11 +31,12 @@ type Request struct {
 	Object   struct{ Resource, Subresource, Namespace, Name string } `json:"objectRef"`
 	Response struct{ Code int }                                      `json:"responseStatus"`
 	User     struct{ Username string }
+	Options  struct{ DryRun []string } `json:"requestObject"`
 }
 
 // IsWrite tells whether the request asked for a change to a stored object.
 func (r Request) IsWrite() bool {
-	return !slices.Contains([]string{"get", "list", "watch"}, r.Verb) && r.Object.Resource != "selfsubjectaccessreviews"
+	return !slices.Contains([]string{"get", "list", "watch"}, r.Verb) && r.Object.Resource != "selfsubjectaccessreviews" && len(r.Options.DryRun) == 0
 }
 
 // Requests returns what a service account has asked so far, oldest first.

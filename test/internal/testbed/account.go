@@ -25,6 +25,9 @@ func (w *World) createAccount() {
 		if w.hasSidecarFlag("--fence-on") {
 			roles = append(roles, "fencing")
 		}
+		if slices.ContainsFunc(w.options.SidecarArgs, func(arg string) bool { return strings.Contains(arg, "unresponsive") }) {
+			roles = append(roles, "unattended")
+		}
 		if w.options.Replicas > 1 || w.hasSidecarFlag("--leader-election") {
 			roles = append(roles, "leader-election")
 		}
