@@ -8,8 +8,8 @@ import (
 )
 
 func command(spec Spec) (*exec.Cmd, error) {
-	if spec.Hostname != "" {
-		return nil, errors.New("a hostname of its own needs Linux")
+	if spec.Hostname != "" || spec.PrivateNetwork {
+		return nil, errors.New("a hostname or a network of its own needs Linux")
 	}
 	return exec.Command(spec.Path, spec.Args...), nil // Process ends it.
 }

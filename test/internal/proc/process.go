@@ -24,6 +24,8 @@ type Spec struct {
 	LogPath string
 	// Hostname gives the process a UTS namespace of its own. It needs Linux.
 	Hostname string
+	// PrivateNetwork gives it a network namespace of its own, with every link down. It needs Linux.
+	PrivateNetwork bool
 	// Supervised restarts the process when it exits by itself, as a kubelet would.
 	Supervised bool
 }

@@ -3,6 +3,7 @@ package testbed
 import (
 	"cmp"
 	"fmt"
+	"net"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,6 +17,8 @@ type Controller struct {
 	// Name is also the hostname of its processes when they elect leaders, and so starts their Lease identity.
 	Name   string
 	Driver *simdriver.Server
+	// RealDriver serves Driver's socket instead of it, and is nil unless Options.Real is set.
+	RealDriver *proc.Process
 	// Sidecar is csi-zonekeeper, and nil in Stock mode. The test fails if it ends by itself.
 	Sidecar *proc.Process
 	// Provisioner and Attacher start again when they exit, as they do when their socket drops.
@@ -47,6 +50,16 @@ func (w *World) NewController() *Controller {
 	w.Controllers = append(w.Controllers, c)
 
 	options := w.options
+	if options.Tuned {
+		options.AttacherArgs = append([]string{"--kube-api-qps=200", "--kube-api-burst=400", "--worker-threads=500"}, options.AttacherArgs...)
+	}
+	if driver := options.Real; driver != nil {
+		c.RealDriver = w.NewProcess(c.Name+"-"+driver.Program, "isolate")
+		c.RealDriver.Supervised = false
+		w.Must(w.mock.Isolate(&c.RealDriver.Spec, w.Program(driver.Program), c.Driver.Socket, options.RealArgs))
+		options.ProvisionerArgs = slices.Concat(driver.ProvisionerArgs, options.ProvisionerArgs)
+		options.AttacherArgs = slices.Concat(driver.AttacherArgs, options.AttacherArgs)
+	}
 	link := []string{"--driver-name=" + w.Driver}
 	if options.Mode == Proxy {
 		c.Socket = filepath.Join(w.Dir, c.Name+"-proxy.sock")
@@ -59,12 +72,8 @@ func (w *World) NewController() *Controller {
 		c.Sidecar.Supervised = false
 	}
 
-	var tuning []string
-	if options.Tuned {
-		tuning = []string{"--kube-api-qps=200", "--kube-api-burst=400", "--worker-threads=500"}
-	}
 	c.Provisioner = c.newCSISidecar("csi-provisioner", options.ProvisionerArgs)
-	c.Attacher = c.newCSISidecar("csi-attacher", tuning, options.AttacherArgs)
+	c.Attacher = c.newCSISidecar("csi-attacher", options.AttacherArgs)
 	if options.Resizer {
 		c.Resizer = c.newCSISidecar("csi-resizer", []string{"--handle-volume-inuse-error=false", "--timeout=60s"})
 	}
@@ -118,7 +127,11 @@ func (w *World) Controller() *Controller { return w.Controllers[0] }
 // Start starts every part that is not running, and waits until csi-zonekeeper is ready.
 func (c *Controller) Start() {
 	c.w.t.Helper()
-	c.w.Must(c.Driver.Start())
+	if c.RealDriver != nil {
+		c.startRealDriver()
+	} else {
+		c.w.Must(c.Driver.Start())
+	}
 	if c.Sidecar != nil {
 		c.w.Must(c.Sidecar.Start())
 		c.WaitHealthy("")
@@ -130,6 +143,21 @@ func (c *Controller) Start() {
 	c.started = true
 }
 
+func (c *Controller) startRealDriver() {
+	c.w.t.Helper()
+	c.w.Must(c.RealDriver.Start())
+	c.w.Eventually("the driver's socket", func() error {
+		if err := c.RealDriver.Crashed(); err != nil {
+			c.w.t.Fatalf("%v\n%s", err, c.RealDriver.Tail(20))
+		}
+		connection, err := net.Dial("unix", c.Driver.Socket)
+		if err != nil {
+			return err
+		}
+		return connection.Close()
+	})
+}
+
 // Kill ends every part at once, as the death of the pod's node would.
 func (c *Controller) Kill() {
 	c.started = false
@@ -138,6 +166,9 @@ func (c *Controller) Kill() {
 	}
 	if c.Sidecar != nil {
 		c.Sidecar.Kill()
+	}
+	if c.RealDriver != nil {
+		c.RealDriver.Kill()
 	}
 	c.Driver.Kill()
 }

@@ -46,10 +46,16 @@ func (w *World) tearDown() {
 	if err := w.Cloud.TakeHarm(); err != nil {
 		w.t.Errorf("ledger: %v", err)
 	}
+	if w.mock != nil && w.mock.Unknown() != nil {
+		w.t.Errorf("%v", w.mock.Unknown())
+	}
 	crashes := w.Plane.Crashed()
 	for _, c := range w.Controllers {
 		if c.Sidecar != nil {
 			crashes = errors.Join(crashes, c.Sidecar.Crashed())
+		}
+		if c.RealDriver != nil {
+			crashes = errors.Join(crashes, c.RealDriver.Crashed())
 		}
 	}
 	if crashes != nil {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/controlplane"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/proc"
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/realdriver"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
 )
 
@@ -44,6 +45,10 @@ type Options struct {
 
 	// Driver's name is unique by default. Worlds that share a name and a control plane take turns.
 	Driver simdriver.Config
+	// Real runs a real driver, with RealArgs, in front of the world's cloud. Of Driver, only the durations then count.
+	// Zones have that cloud's names: see World.Zone.
+	Real     *realdriver.Driver
+	RealArgs []string
 
 	Mode                                       Mode
 	SidecarArgs, ProvisionerArgs, AttacherArgs []string
@@ -59,7 +64,7 @@ type Options struct {
 	Manual bool
 
 	// Roles names the files in deploy/rbac, without ".yaml", that csi-zonekeeper is bound to. The default is
-	// placement and failover, plus fencing with --fence-on and leader-election with several replicas.
+	// placement and failover, plus those that --fence-on and several replicas need.
 	Roles []string
 	// EditRules may change each role's rules before it is created.
 	EditRules func(role string, rules []rbacv1.PolicyRule) []rbacv1.PolicyRule
@@ -90,6 +95,7 @@ type World struct {
 	bed     *Bed
 	cluster *cluster
 	options Options
+	mock    *realdriver.Mock // nil without a real driver
 	// snapshots is set once EnableSnapshots has run.
 	snapshots bool
 
@@ -103,6 +109,9 @@ type World struct {
 func (b *Bed) World(t T, options Options) *World {
 	t.Helper()
 	name := fmt.Sprintf("w%d", b.worlds.Add(1))
+	if driver := options.Real; driver != nil {
+		options.Driver = driver.CloudConfig(options.Driver)
+	}
 	options.Driver.Name = cmp.Or(options.Driver.Name, name+".sim.csi.example.com")
 	cloud := simdriver.NewCloud(options.Driver)
 	w := &World{
@@ -112,6 +121,7 @@ func (b *Bed) World(t T, options Options) *World {
 	}
 	w.Must(os.Mkdir(w.Dir, 0o700))
 	w.joinCluster()
+	w.serveMock()
 	t.Cleanup(w.tearDown)
 
 	w.Must(w.Plane.WriteKubeconfig(w.Kubeconfig(), w.Plane.Config.BearerToken, w.Namespace))
@@ -148,6 +158,16 @@ func (w *World) joinCluster() {
 	w.Plane, w.Client, w.Dynamic = w.cluster.ControlPlane, w.cluster.Client, w.cluster.dynamic
 }
 
+func (w *World) serveMock() {
+	if w.options.Real == nil {
+		return
+	}
+	var err error
+	w.mock, err = w.options.Real.Serve(w.Cloud, w.Dir)
+	w.Must(err)
+	w.t.Cleanup(func() { w.Must(w.mock.Close()) })
+}
+
 func (w *World) occupy(slots chan struct{}) {
 	select {
 	case slots <- struct{}{}:
@@ -180,10 +200,20 @@ func (w *World) Name(short string) string {
 }
 
 // Zone returns the name of the zone that AddNodes means by a letter.
-func (w *World) Zone(letter string) string { return "zone-" + letter }
+func (w *World) Zone(letter string) string {
+	if w.options.Real != nil {
+		return w.options.Real.ZonePrefix + letter
+	}
+	return "zone-" + letter
+}
 
 // nodeID returns the name by which the driver knows a machine.
-func (w *World) nodeID(name, _ string) string { return name }
+func (w *World) nodeID(name, zone string) string {
+	if w.options.Real != nil {
+		return w.options.Real.NodeID(name, zone)
+	}
+	return name
+}
 
 // Meta returns the metadata of an object in the world's namespace.
 func (w *World) Meta(name string) metav1.ObjectMeta {
