@@ -11,15 +11,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// constraints are a pod's demands on its node and its neighbours.
+// constraints are what a pod asks of its node and its neighbours.
 type constraints struct {
-	nodeSelector map[string]string
-	nodeAffinity *v1.NodeAffinity
-	hostPorts    []v1.ContainerPort
-	attract      []podTerm
-	repel        []podTerm
-	// prefer has negative weights for preferred anti-affinity.
-	prefer []podTerm
+	nodeSelector    map[string]string
+	nodeAffinity    *v1.NodeAffinity
+	hostPorts       []v1.ContainerPort
+	podAffinity     []podTerm
+	podAntiAffinity []podTerm
+	// preferredPods has negative weights for preferred anti-affinity.
+	preferredPods []podTerm
 	// spread holds only DoNotSchedule constraints.
 	spread []v1.TopologySpreadConstraint
 }
@@ -34,16 +34,16 @@ func newConstraints(pod *v1.Pod) *constraints {
 			*required = append(*required, newPodTerm(pod, term, 0))
 		}
 		for _, term := range soft {
-			c.prefer = append(c.prefer, newPodTerm(pod, term.PodAffinityTerm, sign*int64(term.Weight)))
+			c.preferredPods = append(c.preferredPods, newPodTerm(pod, term.PodAffinityTerm, sign*int64(term.Weight)))
 		}
 	}
 	if affinity := pod.Spec.Affinity; affinity != nil {
 		c.nodeAffinity = affinity.NodeAffinity
 		if a := affinity.PodAffinity; a != nil {
-			add(&c.attract, a.RequiredDuringSchedulingIgnoredDuringExecution, a.PreferredDuringSchedulingIgnoredDuringExecution, 1)
+			add(&c.podAffinity, a.RequiredDuringSchedulingIgnoredDuringExecution, a.PreferredDuringSchedulingIgnoredDuringExecution, 1)
 		}
 		if a := affinity.PodAntiAffinity; a != nil {
-			add(&c.repel, a.RequiredDuringSchedulingIgnoredDuringExecution, a.PreferredDuringSchedulingIgnoredDuringExecution, -1)
+			add(&c.podAntiAffinity, a.RequiredDuringSchedulingIgnoredDuringExecution, a.PreferredDuringSchedulingIgnoredDuringExecution, -1)
 		}
 	}
 	for _, constraint := range pod.Spec.TopologySpreadConstraints {
@@ -57,8 +57,8 @@ func newConstraints(pod *v1.Pod) *constraints {
 	return &c
 }
 
-// demands returns the pod's constraints, empty if it has none.
-func (p *Pod) demands() constraints {
+// schedulingConstraints returns the pod's constraints, empty if it has none.
+func (p *Pod) schedulingConstraints() constraints {
 	if p.constraints == nil {
 		return constraints{}
 	}
@@ -130,8 +130,8 @@ func parseSelector(selector *metav1.LabelSelector) labels.Selector {
 	return parsed
 }
 
-// anchors returns, for each requirement that lists values, the labels of which a match must have one.
-func anchors(selector labels.Selector) [][]label {
+// requiredLabels returns, for each requirement that lists values, the labels of which a match must have one.
+func requiredLabels(selector labels.Selector) [][]label {
 	requirements, _ := selector.Requirements()
 	var all [][]label
 	for _, requirement := range requirements {
@@ -146,18 +146,18 @@ func anchors(selector labels.Selector) [][]label {
 	return all
 }
 
-// shunnedLabels returns the pod's keys in Snapshot.podsByShunned.
-func (p *Pod) shunnedLabels() []label {
-	if len(p.demands().repel) == 0 {
+// antiAffinityLabels returns the pod's keys in Snapshot.podsByAntiAffinity.
+func (p *Pod) antiAffinityLabels() []label {
+	if len(p.schedulingConstraints().podAntiAffinity) == 0 {
 		return nil
 	}
-	var shunned []label
-	for _, term := range p.demands().repel {
-		if all := anchors(term.selector); len(all) > 0 {
-			shunned = append(shunned, all[0]...)
+	var keys []label
+	for _, term := range p.schedulingConstraints().podAntiAffinity {
+		if all := requiredLabels(term.selector); len(all) > 0 {
+			keys = append(keys, all[0]...)
 		} else {
-			shunned = append(shunned, label{})
+			keys = append(keys, label{})
 		}
 	}
-	return sets.New(shunned...).UnsortedList()
+	return sets.New(keys...).UnsortedList()
 }

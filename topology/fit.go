@@ -47,12 +47,12 @@ func (o Obstacle) String() string {
 // Fit answers, as the scheduler would, where a pod could run if it were scheduled anew: the node that it has, and the
 // room that it takes there, do not count. It holds until the next Move.
 type Fit struct {
-	world    *WhatIf
-	pod      *Pod
-	current  *Node
-	demands  constraints
-	selector nodeaffinity.RequiredNodeAffinity
-	affinity nodeaffinity.RequiredNodeAffinity
+	whatIf      *WhatIf
+	pod         *Pod
+	current     *Node
+	constraints constraints
+	selector    nodeaffinity.RequiredNodeAffinity
+	affinity    nodeaffinity.RequiredNodeAffinity
 	// preferred is nil if the pod prefers no nodes.
 	preferred *nodeaffinity.PreferredSchedulingTerms
 	storage   storageFit
@@ -62,20 +62,20 @@ type Fit struct {
 
 // Fit prepares the questions about one pod.
 func (w *WhatIf) Fit(pod *Pod) *Fit {
-	demands := pod.demands()
+	constraints := pod.schedulingConstraints()
 	f := &Fit{
-		world:    w,
-		pod:      pod,
-		current:  w.nodeOf(pod),
-		demands:  demands,
-		selector: nodeaffinity.NewRequiredNodeAffinity(demands.nodeSelector, nil),
-		affinity: nodeaffinity.NewRequiredNodeAffinity(nil, &v1.Affinity{NodeAffinity: demands.nodeAffinity}),
-		storage:  newStorageFit(w.snapshot, pod),
-		peers:    newPeerFit(w, pod),
+		whatIf:      w,
+		pod:         pod,
+		current:     w.nodeOf(pod),
+		constraints: constraints,
+		selector:    nodeaffinity.NewRequiredNodeAffinity(constraints.nodeSelector, nil),
+		affinity:    nodeaffinity.NewRequiredNodeAffinity(nil, &v1.Affinity{NodeAffinity: constraints.nodeAffinity}),
+		storage:     newStorageFit(w.snapshot, pod),
+		peers:       newPeerFit(w, pod),
 	}
-	if demands.nodeAffinity != nil && len(demands.nodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 {
+	if constraints.nodeAffinity != nil && len(constraints.nodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 {
 		// Terms that do not parse express no preference.
-		f.preferred, _ = nodeaffinity.NewPreferredSchedulingTerms(demands.nodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+		f.preferred, _ = nodeaffinity.NewPreferredSchedulingTerms(constraints.nodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
 	}
 	f.spreads = newSpreadFits(f)
 	return f
@@ -117,7 +117,7 @@ func (f *Fit) checkNode(node *Node, found report) bool {
 		return false
 	}
 	for _, taint := range node.Taints {
-		if f.repelledBy(taint) && !restates(node, taint) && !found(Obstacle{Untolerated, taint.ToString()}) {
+		if f.untolerated(taint) && !repeatsStatus(node, taint) && !found(Obstacle{Untolerated, taint.ToString()}) {
 			return false
 		}
 	}
@@ -125,12 +125,12 @@ func (f *Fit) checkNode(node *Node, found report) bool {
 		(selects(f.affinity, node) || found(Obstacle{Cause: NodeAffinity}))
 }
 
-func (f *Fit) repelledBy(taint v1.Taint) bool {
+func (f *Fit) untolerated(taint v1.Taint) bool {
 	return taint.Effect != v1.TaintEffectPreferNoSchedule && !f.pod.Tolerates(taint)
 }
 
-// restates reports whether a taint only repeats that the node is cordoned or not ready.
-func restates(node *Node, taint v1.Taint) bool {
+// repeatsStatus reports whether a taint only repeats that the node is cordoned or not ready.
+func repeatsStatus(node *Node, taint v1.Taint) bool {
 	switch taint.Key {
 	case v1.TaintNodeUnschedulable:
 		return node.Cordoned && taint.Effect == v1.TaintEffectNoSchedule
@@ -141,7 +141,7 @@ func restates(node *Node, taint v1.Taint) bool {
 }
 
 func (f *Fit) loadOn(node *Node) load {
-	l := f.world.loadOn(node)
+	l := f.whatIf.loadOn(node)
 	if f.current != nil && f.current.Name == node.Name {
 		return l.plus(f.pod, -1)
 	}
@@ -155,9 +155,9 @@ func (f *Fit) checkRoom(node *Node, found report) bool {
 			return false
 		}
 	}
-	if len(f.demands.hostPorts) > 0 {
-		for _, other := range f.world.neighbours(f.pod, node) {
-			if portsCollide(f.demands.hostPorts, other.demands().hostPorts) && !found(Obstacle{HostPortTaken, other.Key().String()}) {
+	if len(f.constraints.hostPorts) > 0 {
+		for _, other := range f.whatIf.podsOn(f.pod, node) {
+			if portsCollide(f.constraints.hostPorts, other.schedulingConstraints().hostPorts) && !found(Obstacle{HostPortTaken, other.Key().String()}) {
 				return false
 			}
 		}
@@ -178,39 +178,39 @@ func portsCollide(wanted, taken []v1.ContainerPort) bool {
 	return false
 }
 
-// Liking says how well a node meets a pod's preferences.
-type Liking struct {
+// Score says how well a node meets a pod's preferences.
+type Score struct {
 	// softTaints counts the PreferNoSchedule taints that the pod does not tolerate.
 	softTaints int
 	weight     int64
 }
 
 // Compare is positive if l is the better one. Taints come first, as they weigh most with the scheduler.
-func (l Liking) Compare(other Liking) int {
+func (l Score) Compare(other Score) int {
 	return cmp.Or(cmp.Compare(other.softTaints, l.softTaints), cmp.Compare(l.weight, other.weight))
 }
 
-// Liking rates a node by PreferNoSchedule taints and by preferred node affinity, pod affinity and anti-affinity.
-func (f *Fit) Liking(node *Node) Liking {
-	liking := Liking{weight: f.peers.weight(node)}
+// Score rates a node by PreferNoSchedule taints and by preferred node affinity, pod affinity and anti-affinity.
+func (f *Fit) Score(node *Node) Score {
+	score := Score{weight: f.peers.weight(node)}
 	if f.preferred != nil {
-		liking.weight += f.preferred.Score(node.selectable)
+		score.weight += f.preferred.Score(node.selectable)
 	}
 	for _, taint := range node.Taints {
 		if taint.Effect == v1.TaintEffectPreferNoSchedule && !f.pod.Tolerates(taint) {
-			liking.softTaints++
+			score.softTaints++
 		}
 	}
-	return liking
+	return score
 }
 
-// Best returns the node that the scheduler would most likely pick: the best liked of those that can run the pod, and
+// Best returns the node that the scheduler would most likely pick: the best scored of those that can run the pod, and
 // among equals the emptiest. It returns nil if none can.
 func (f *Fit) Best(nodes []*Node) *Node { return f.best(nodes, len(nodes)) }
 
-// Good is Best, except that among many nodes it may settle for one that is liked as well but is not the emptiest.
+// BestOfSample is Best, except that among many nodes it may take one that scores as well but is not the emptiest.
 // The scheduler too compares only some of a large cluster's nodes.
-func (f *Fit) Good(nodes []*Node) *Node {
+func (f *Fit) BestOfSample(nodes []*Node) *Node {
 	const compared = 32
 	if f.preferred != nil || len(f.peers.weightKeys) > 0 {
 		return f.Best(nodes)
@@ -221,18 +221,18 @@ func (f *Fit) Good(nodes []*Node) *Node {
 // best stops after enough nodes, once it has one that no taint speaks against.
 func (f *Fit) best(nodes []*Node, enough int) *Node {
 	var (
-		best       *Node
-		bestLiking Liking
-		bestShare  float64
+		best      *Node
+		bestScore Score
+		bestShare float64
 	)
 	for i, node := range nodes {
-		if i >= enough && best != nil && bestLiking.softTaints == 0 {
+		if i >= enough && best != nil && bestScore.softTaints == 0 {
 			break
 		}
-		liking, share := f.Liking(node), f.loadOn(node).share(node)
+		score, share := f.Score(node), f.loadOn(node).share(node)
 		// Allows costs most, so it is asked last.
-		if (best == nil || cmp.Or(liking.Compare(bestLiking), cmp.Compare(bestShare, share)) > 0) && f.Allows(node) {
-			best, bestLiking, bestShare = node, liking, share
+		if (best == nil || cmp.Or(score.Compare(bestScore), cmp.Compare(bestShare, share)) > 0) && f.Allows(node) {
+			best, bestScore, bestShare = node, score, share
 		}
 	}
 	return best
@@ -241,16 +241,16 @@ func (f *Fit) best(nodes []*Node, enough int) *Node {
 // AllowsLabels reports whether a node could suit the pod's nodeSelector and node affinity if it has the given labels,
 // whatever others it has.
 func (f *Fit) AllowsLabels(known map[string]string) bool {
-	for key, wanted := range f.demands.nodeSelector {
+	for key, wanted := range f.constraints.nodeSelector {
 		if value, found := known[key]; found && value != wanted {
 			return false
 		}
 	}
-	if f.demands.nodeAffinity == nil || f.demands.nodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+	if f.constraints.nodeAffinity == nil || f.constraints.nodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
 		return true
 	}
 	node := &Node{selectable: selectable("", known)}
-	terms := f.demands.nodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+	terms := f.constraints.nodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
 	return slices.ContainsFunc(terms, func(term v1.NodeSelectorTerm) bool {
 		if slices.ContainsFunc(term.MatchFields, func(e v1.NodeSelectorRequirement) bool { return e.Operator == v1.NodeSelectorOpIn }) {
 			return false // It asks for a node by name.

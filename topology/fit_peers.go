@@ -18,41 +18,41 @@ func domainOf(node *Node, key string) (domain, bool) {
 
 // peerFit is what pod affinity and anti-affinity, the pod's own and its neighbours', ask of a node.
 type peerFit struct {
-	attract []podTerm
-	// attractive holds the domains with a pod that matches every affinity term.
-	attractive map[domain]bool
-	// first lets the first pod of a group that attracts itself go anywhere.
+	podAffinity []podTerm
+	// matching holds the domains with a pod that matches every affinity term.
+	matching map[domain]bool
+	// first lets the first pod of a group with affinity to itself go anywhere.
 	first bool
-	// repellent holds, for each domain that is ruled out, a pod that is the reason.
-	repellent     map[domain]*Pod
-	repellentKeys []string
-	weights       map[domain]int64
-	weightKeys    []string
+	// conflicts holds, for each domain that is ruled out, a pod that is the reason.
+	conflicts    map[domain]*Pod
+	conflictKeys []string
+	weights      map[domain]int64
+	weightKeys   []string
 }
 
 func newPeerFit(w *WhatIf, pod *Pod) peerFit {
-	s, demands := w.snapshot, pod.demands()
-	f := peerFit{attract: demands.attract, attractive: map[domain]bool{}, repellent: map[domain]*Pod{}, weights: map[domain]int64{}}
-	f.findAttractive(w, pod)
-	for _, term := range demands.repel {
+	s, constraints := w.snapshot, pod.schedulingConstraints()
+	f := peerFit{podAffinity: constraints.podAffinity, matching: map[domain]bool{}, conflicts: map[domain]*Pod{}, weights: map[domain]int64{}}
+	f.findMatching(w, pod)
+	for _, term := range constraints.podAntiAffinity {
 		for other, node := range w.placed(pod, s.candidates(term.selector)...) {
 			if term.matches(s, other) {
 				f.ruleOut(node, term.topologyKey, other)
 			}
 		}
 	}
-	shunning := [][]*Pod{s.podsByShunned.get(label{})}
+	withAntiAffinity := [][]*Pod{s.podsByAntiAffinity.get(label{})}
 	for _, l := range pod.labels {
-		shunning = append(shunning, s.podsByShunned.get(l))
+		withAntiAffinity = append(withAntiAffinity, s.podsByAntiAffinity.get(l))
 	}
-	for other, node := range w.placed(pod, shunning...) {
-		for _, term := range other.demands().repel {
+	for other, node := range w.placed(pod, withAntiAffinity...) {
+		for _, term := range other.schedulingConstraints().podAntiAffinity {
 			if term.matches(s, pod) {
 				f.ruleOut(node, term.topologyKey, other)
 			}
 		}
 	}
-	for _, term := range demands.prefer {
+	for _, term := range constraints.preferredPods {
 		f.weightKeys = appendOnce(f.weightKeys, term.topologyKey)
 		for other, node := range w.placed(pod, s.candidates(term.selector)...) {
 			if d, found := domainOf(node, term.topologyKey); found && term.matches(s, other) {
@@ -60,28 +60,28 @@ func newPeerFit(w *WhatIf, pod *Pod) peerFit {
 			}
 		}
 	}
-	slices.Sort(f.repellentKeys)
+	slices.Sort(f.conflictKeys)
 	return f
 }
 
-func (f *peerFit) findAttractive(w *WhatIf, pod *Pod) {
-	if len(f.attract) == 0 {
+func (f *peerFit) findMatching(w *WhatIf, pod *Pod) {
+	if len(f.podAffinity) == 0 {
 		return
 	}
 	matchesAll := func(p *Pod) bool {
-		return !slices.ContainsFunc(f.attract, func(t podTerm) bool { return !t.matches(w.snapshot, p) })
+		return !slices.ContainsFunc(f.podAffinity, func(t podTerm) bool { return !t.matches(w.snapshot, p) })
 	}
-	for other, node := range w.placed(pod, w.snapshot.candidates(f.attract[0].selector)...) {
+	for other, node := range w.placed(pod, w.snapshot.candidates(f.podAffinity[0].selector)...) {
 		if !matchesAll(other) {
 			continue
 		}
-		for _, term := range f.attract {
+		for _, term := range f.podAffinity {
 			if d, found := domainOf(node, term.topologyKey); found {
-				f.attractive[d] = true
+				f.matching[d] = true
 			}
 		}
 	}
-	f.first = len(f.attractive) == 0 && matchesAll(pod)
+	f.first = len(f.matching) == 0 && matchesAll(pod)
 }
 
 func (f *peerFit) ruleOut(node *Node, key string, because *Pod) {
@@ -89,10 +89,10 @@ func (f *peerFit) ruleOut(node *Node, key string, because *Pod) {
 	if !found {
 		return
 	}
-	f.repellentKeys = appendOnce(f.repellentKeys, key)
+	f.conflictKeys = appendOnce(f.conflictKeys, key)
 	// The first by name, so that the reason given does not depend on the order of a cache.
-	if known := f.repellent[d]; known == nil || because.Name < known.Name {
-		f.repellent[d] = because
+	if known := f.conflicts[d]; known == nil || because.Name < known.Name {
+		f.conflicts[d] = because
 	}
 }
 
@@ -104,15 +104,15 @@ func appendOnce(keys []string, key string) []string {
 }
 
 func (f *peerFit) check(node *Node, found report) bool {
-	for _, term := range f.attract {
+	for _, term := range f.podAffinity {
 		d, labelled := domainOf(node, term.topologyKey)
-		if near := labelled && (f.first || f.attractive[d]); !near && !found(Obstacle{PodAffinity, term.topologyKey}) {
+		if near := labelled && (f.first || f.matching[d]); !near && !found(Obstacle{PodAffinity, term.topologyKey}) {
 			return false
 		}
 	}
-	for _, key := range f.repellentKeys {
-		if d, labelled := domainOf(node, key); labelled && f.repellent[d] != nil &&
-			!found(Obstacle{PodAntiAffinity, f.repellent[d].Key().String()}) {
+	for _, key := range f.conflictKeys {
+		if d, labelled := domainOf(node, key); labelled && f.conflicts[d] != nil &&
+			!found(Obstacle{PodAntiAffinity, f.conflicts[d].Key().String()}) {
 			return false
 		}
 	}
@@ -140,14 +140,14 @@ type spreadFit struct {
 
 func newSpreadFits(f *Fit) []spreadFit {
 	var fits []spreadFit
-	for _, constraint := range f.demands.spread {
+	for _, constraint := range f.constraints.spread {
 		fits = append(fits, newSpreadFit(f, constraint))
 	}
 	return fits
 }
 
 func newSpreadFit(f *Fit, constraint v1.TopologySpreadConstraint) spreadFit {
-	s := f.world.snapshot
+	s := f.whatIf.snapshot
 	fit := spreadFit{key: constraint.TopologyKey, counts: map[string]int{}}
 	for value, nodes := range s.nodesByLabel[fit.key] {
 		if slices.ContainsFunc(nodes, func(node *Node) bool { return f.countsForSpread(node, constraint) }) {
@@ -156,7 +156,7 @@ func newSpreadFit(f *Fit, constraint v1.TopologySpreadConstraint) spreadFit {
 	}
 	selector := spreadSelector(f.pod, constraint)
 	if !selector.Empty() {
-		for other, node := range f.world.placed(f.pod, s.candidates(selector)...) {
+		for other, node := range f.whatIf.placed(f.pod, s.candidates(selector)...) {
 			if other.Namespace == f.pod.Namespace && !other.Terminating && selector.Matches(other.labels) && f.countsForSpread(node, constraint) {
 				fit.counts[node.Labels[fit.key]]++
 			}
@@ -164,7 +164,7 @@ func newSpreadFit(f *Fit, constraint v1.TopologySpreadConstraint) spreadFit {
 	}
 	least := 0
 	if len(fit.counts) > 0 && (constraint.MinDomains == nil || len(fit.counts) >= int(*constraint.MinDomains)) {
-		least = len(s.pods) + len(f.world.arrivals)
+		least = len(s.pods) + len(f.whatIf.arrivals)
 		for _, count := range fit.counts {
 			least = min(least, count)
 		}
@@ -189,7 +189,7 @@ func spreadSelector(pod *Pod, constraint v1.TopologySpreadConstraint) labels.Sel
 }
 
 func (f *Fit) countsForSpread(node *Node, constraint v1.TopologySpreadConstraint) bool {
-	for _, c := range f.demands.spread {
+	for _, c := range f.constraints.spread {
 		if _, found := node.Labels[c.TopologyKey]; !found {
 			return false
 		}
@@ -200,7 +200,7 @@ func (f *Fit) countsForSpread(node *Node, constraint v1.TopologySpreadConstraint
 		}
 	}
 	if policy := constraint.NodeTaintsPolicy; policy != nil && *policy == v1.NodeInclusionPolicyHonor {
-		return !slices.ContainsFunc(node.Taints, f.repelledBy)
+		return !slices.ContainsFunc(node.Taints, f.untolerated)
 	}
 	return true
 }

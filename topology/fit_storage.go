@@ -105,7 +105,7 @@ func (v *Volume) labelsAdmit(node *Node) bool {
 }
 
 func (f *Fit) checkAttachLimits(node *Node, used load, found report) bool {
-	s := f.world.snapshot
+	s := f.whatIf.snapshot
 	for _, driver := range f.storage.drivers {
 		registered := s.DriverOn(node.registeredAs, driver)
 		if registered == nil || registered.Allocatable == nil || registered.Allocatable.Count == nil {
@@ -121,7 +121,7 @@ func (f *Fit) checkAttachLimits(node *Node, used load, found report) bool {
 				disks.Insert(attachment.Volume)
 			}
 		}
-		for _, pod := range f.world.neighbours(f.pod, node) {
+		for _, pod := range f.whatIf.podsOn(f.pod, node) {
 			s.addDisks(disks, pod, driver)
 		}
 		before := len(disks)

@@ -128,18 +128,18 @@ func TestAGoodNodeIsLikedAsWellAsTheBest(t *testing.T) {
 			cluster = append(cluster, build.Node(fmt.Sprint("a", i), tc.others)...)
 		}
 		snapshot := NewSnapshot(cluster...)
-		if got := snapshot.WhatIf().Fit(NewPod(build.Pod("db", nil, tc.pod))).Good(snapshot.Nodes()); got == nil || got.Name != tc.want {
+		if got := snapshot.WhatIf().Fit(NewPod(build.Pod("db", nil, tc.pod))).BestOfSample(snapshot.Nodes()); got == nil || got.Name != tc.want {
 			t.Errorf("%s: got %+v, want %s", name, got, tc.want)
 		}
 	}
 }
 
 func TestMovedPodsCountWhereTheyGo(t *testing.T) {
-	repel := podAffinity("podAntiAffinity", v1.LabelTopologyZone, "")
+	podAntiAffinity := podAffinity("podAntiAffinity", v1.LabelTopologyZone, "")
 	snapshot := NewSnapshot(build.Cluster(build.Nodes("a1", "b1"), resident("x", "a1", build.CPUs(4)))...)
-	world, x, db := snapshot.WhatIf(), snapshot.PodsOn("a1")[0], NewPod(build.Pod("db", nil, repel, build.CPUs(1)))
+	whatIf, x, db := snapshot.WhatIf(), snapshot.PodsOn("a1")[0], NewPod(build.Pod("db", nil, podAntiAffinity, build.CPUs(1)))
 	obstacles := func() map[string]int {
-		fit := world.Fit(db)
+		fit := whatIf.Fit(db)
 		return map[string]int{"a1": len(fit.Obstacles(snapshot.Node("a1"))), "b1": len(fit.Obstacles(snapshot.Node("b1")))}
 	}
 	for _, step := range []struct {
@@ -150,7 +150,7 @@ func TestMovedPodsCountWhereTheyGo(t *testing.T) {
 		{snapshot.Node("a1").Twin("new", nil), map[string]int{"a1": 1, "b1": 0}},
 		{nil, map[string]int{"a1": 0, "b1": 0}},
 	} {
-		world.Move(x, step.to)
+		whatIf.Move(x, step.to)
 		if diff := cmp.Diff(step.want, obstacles()); diff != "" {
 			t.Error(diff)
 		}

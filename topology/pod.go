@@ -120,8 +120,8 @@ func (p *Pod) addTo(s *Snapshot) {
 	for _, l := range p.labels {
 		s.podsByLabel.add(l, p)
 	}
-	for _, l := range p.shunnedLabels() {
-		s.podsByShunned.add(l, p)
+	for _, l := range p.antiAffinityLabels() {
+		s.podsByAntiAffinity.add(l, p)
 	}
 }
 
@@ -144,8 +144,8 @@ func (p *Pod) removeFrom(s *Snapshot) {
 	for _, l := range old.labels {
 		s.podsByLabel.remove(l, old)
 	}
-	for _, l := range old.shunnedLabels() {
-		s.podsByShunned.remove(l, old)
+	for _, l := range old.antiAffinityLabels() {
+		s.podsByAntiAffinity.remove(l, old)
 	}
 }
 

@@ -1,7 +1,3 @@
-// Package topology models a cluster's nodes, zones, pods and disks, and says which nodes can run a pod.
-//
-// It and the packages below it only decide: they use no client, clock or I/O. The sidecar carries their results out
-// and the plugin prints them, so the two cannot disagree.
 package topology
 
 import (
@@ -73,9 +69,9 @@ type Snapshot struct {
 	podsByNode  index[string, *Pod]
 	podsByClaim index[types.NamespacedName, *Pod]
 	podsByLabel index[label, *Pod]
-	// podsByShunned finds the pods whose anti-affinity may match a label. The zero label holds those that may match any.
-	podsByShunned index[label, *Pod]
-	loads         map[string]load
+	// podsByAntiAffinity finds the pods whose anti-affinity may match a label. The zero label holds those that may match any.
+	podsByAntiAffinity index[label, *Pod]
+	loads              map[string]load
 }
 
 // NewSnapshot returns a snapshot of the given API objects. Kinds that no decision reads are left out.

@@ -77,8 +77,8 @@ func (w *WhatIf) placed(except *Pod, lists ...[]*Pod) iter.Seq2[*Pod, *Node] {
 	}
 }
 
-// neighbours returns the other pods on a node.
-func (w *WhatIf) neighbours(except *Pod, node *Node) []*Pod {
+// podsOn returns the other pods on a node.
+func (w *WhatIf) podsOn(except *Pod, node *Node) []*Pod {
 	var pods []*Pod
 	for pod, on := range w.placed(except, w.snapshot.podsByNode.get(node.Name)) {
 		if on.Name == node.Name {
@@ -93,7 +93,7 @@ func (s *Snapshot) candidates(selector labels.Selector) [][]*Pod {
 	if _, selectable := selector.Requirements(); !selectable {
 		return nil
 	}
-	all := anchors(selector)
+	all := requiredLabels(selector)
 	if len(all) == 0 {
 		return slices.Collect(maps.Values(s.podsByNode.lists))
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// ZoneAnnotation is the user's word: on a claim, where its disk is to be made; on a volume, where its disk is.
+	// ZoneAnnotation is set by the user: on a claim, where its disk is to be made; on a volume, where its disk is.
 	ZoneAnnotation = topology.KeyPrefix + "zone"
 	// RecordAnnotation is our note of a claim's zone, written before the driver is first asked: "<claim UID>/<zone>".
 	RecordAnnotation = topology.KeyPrefix + "pinned"

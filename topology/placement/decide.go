@@ -1,5 +1,3 @@
-// Package placement chooses the zone of a new disk, narrows the request to it, and finds the proof that repairing a
-// PersistentVolume needs.
 package placement
 
 import (
@@ -73,7 +71,7 @@ type Decision struct {
 	// Followers are the siblings that were out of stock too, and whose records must move to Zone with the claim's.
 	Followers []*topology.Claim
 	// Anchor, if set, is a sibling that must be pinned to Zone first. Whoever pins a pod's claims starts with the same
-	// one, so a conditional write on it settles a race between replicas.
+	// one, so a conditional write on it decides a race between replicas.
 	Anchor *topology.Claim
 
 	zones topology.Zones
@@ -167,37 +165,37 @@ func (d *decider) decide() Decision {
 	return d.choose()
 }
 
-// choose applies what ties the claim itself, then what ties its siblings, and then where its pod is or can be.
+// choose applies what limits the claim itself, then what limits its siblings, and then where its pod is or can be.
 func (d *decider) choose() Decision {
-	own, waiting := d.tiesOf(d.Claim, d.Class)
+	own, waiting := d.limitsOf(d.Claim, d.Class)
 	if waiting != "" {
 		return hold(WaitForPod, "%s", waiting)
 	}
-	ties := append([]tie{d.allowedZones(d.Class)}, own...)
-	if len(own) == 0 || len(intersect(ties).zones) > 1 {
-		shared, waiting := d.siblingTies()
+	limits := append([]limit{d.allowedZones(d.Class)}, own...)
+	if len(own) == 0 || len(intersect(limits).zones) > 1 {
+		shared, waiting := d.siblingLimits()
 		if waiting != "" {
 			return hold(WaitForPod, "%s", waiting)
 		}
 		// A multi-zone disk can serve pods whose other disks are in different zones.
 		if !d.multiZone(d.Class) || !intersect(shared).impossible() {
-			ties = append(ties, shared...)
+			limits = append(limits, shared...)
 		}
 	}
-	open := intersect(ties)
+	allowed := intersect(limits)
 	switch {
-	case open.impossible():
-		return hold(NoZone, "no zone suits all of these: %s", explain(ties))
-	case open.forced && len(open.zones) == 1:
-		return d.pin(open.zones[0], d.chosenNode(), explain(slices.DeleteFunc(ties, func(t tie) bool { return !t.forced })))
+	case allowed.impossible():
+		return hold(NoZone, "no zone suits all of these: %s", explain(limits))
+	case allowed.forced && len(allowed.zones) == 1:
+		return d.pin(allowed.zones[0], d.chosenNode(), explain(slices.DeleteFunc(limits, func(l limit) bool { return !l.forced })))
 	}
-	if decision, settled := d.followNode(open); settled {
+	if decision, decided := d.followNode(allowed); decided {
 		return decision
 	}
 	if len(d.pods) == 0 {
 		return hold(WaitForPod, "no pod uses the claim yet. To make its disk without one, annotate it with %s=ZONE", ZoneAnnotation)
 	}
-	return d.rank(open)
+	return d.rank(allowed)
 }
 
 // chosenNode returns the node that the scheduler or the pod itself has named, or nil.
@@ -212,8 +210,8 @@ func (d *decider) chosenNodeName() string {
 	return d.Claim.SelectedNode
 }
 
-// followNode settles on the zone of the node that has been chosen for the pod, if the disk can go there.
-func (d *decider) followNode(open tie) (Decision, bool) {
+// followNode chooses the zone of the node that has been chosen for the pod, if the disk can go there.
+func (d *decider) followNode(allowed limit) (Decision, bool) {
 	name, node := d.chosenNodeName(), d.chosenNode()
 	switch {
 	case name == "" && !d.Class.Immediate:
@@ -225,7 +223,7 @@ func (d *decider) followNode(open tie) (Decision, bool) {
 	case node == nil:
 		// The provisioner puts the selected node's topology first, and may remember a node that has gone.
 		if len(d.Preferred) > 0 {
-			if zone, found := d.zones.OfTerm(d.Preferred[0]); found && open.admits(zone) && len(d.nodes[zone]) > 0 {
+			if zone, found := d.zones.OfTerm(d.Preferred[0]); found && allowed.admits(zone) && len(d.nodes[zone]) > 0 {
 				return d.pin(zone, nil, "node "+name+" was selected there"), true
 			}
 		}
@@ -236,10 +234,10 @@ func (d *decider) followNode(open tie) (Decision, bool) {
 	switch {
 	case !found:
 		return hold(NoZone, "node %s has no label %s. Check that the driver runs there", name, d.zones.Keys()[0]), true
-	case free && (!open.admits(zone) || d.exhausted(zone)):
+	case free && (!allowed.admits(zone) || d.exhausted(zone)):
 		return Decision{}, false
-	case !open.admits(zone):
-		return hold(NoZone, "node %s is in zone %s, but %s", name, zoneName(zone), open.why), true
+	case !allowed.admits(zone):
+		return hold(NoZone, "node %s is in zone %s, but %s", name, zoneName(zone), allowed.why), true
 	}
 	return d.pin(zone, node, "node "+name+" is there"), true
 }

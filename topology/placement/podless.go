@@ -6,17 +6,17 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
-// AwaitsStandIn reports whether a claim asks for a zone but would never get a disk: its class waits for the scheduler,
+// NeedsSelectedNode reports whether a claim asks for a zone but would never get a disk: its class waits for the scheduler,
 // and no pod is coming before the scheduler.
-func AwaitsStandIn(snapshot *topology.Snapshot, claim *topology.Claim) bool {
+func NeedsSelectedNode(snapshot *topology.Snapshot, claim *topology.Claim) bool {
 	class := snapshot.Class(claim.Class)
 	_, annotated := claim.Annotations[ZoneAnnotation]
 	return annotated && class != nil && !class.Immediate && claim.Volume == "" && claim.SelectedNode == "" && !claim.Terminating &&
 		!slices.ContainsFunc(snapshot.PodsUsing(claim), func(p *topology.Pod) bool { return p.Node == "" && willRun(p) })
 }
 
-// StandIn returns a node of a Pin's zone to select in the scheduler's stead, or nil if the provisioner would accept none.
-func (d Decision) StandIn(class *topology.Class) *topology.Node {
+// NodeToSelect returns a node of a Pin's zone to select in the scheduler's stead, or nil if the provisioner would accept none.
+func (d Decision) NodeToSelect(class *topology.Class) *topology.Node {
 	for _, node := range d.zones.Nodes()[d.Zone] {
 		if d.zones.NodeTerm(node) != nil && class.Admits(node.Labels) {
 			return node

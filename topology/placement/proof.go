@@ -34,7 +34,7 @@ func Prove(snapshot *topology.Snapshot, volume *topology.Volume, reported []topo
 	}
 	p.nodes = p.zones.Nodes()
 
-	evidence, problem := p.statements()
+	evidence, problem := p.declaredZones()
 	if problem != "" {
 		return Proof{Why: problem}
 	}
@@ -55,8 +55,8 @@ func Prove(snapshot *topology.Snapshot, volume *topology.Volume, reported []topo
 	}
 
 	zones := evidence[0].zones
-	if slices.ContainsFunc(evidence, func(t tie) bool { return !slices.Equal(t.zones, zones) }) ||
-		slices.ContainsFunc(attached, func(t tie) bool { return !evidence[0].admits(t.zones[0]) }) {
+	if slices.ContainsFunc(evidence, func(l limit) bool { return !slices.Equal(l.zones, zones) }) ||
+		slices.ContainsFunc(attached, func(l limit) bool { return !evidence[0].admits(l.zones[0]) }) {
 		return Proof{Why: "the evidence conflicts: " + explain(append(evidence, attached...))}
 	}
 	return Proof{Affinity: p.affinity(zones, reported), Zones: zones, Why: evidence[0].why}
@@ -70,8 +70,8 @@ type prover struct {
 	nodes    map[string][]*topology.Node
 }
 
-// statements reads what people and older tools have written on the volume. People mistype, so each zone must be known.
-func (p prover) statements() (evidence []tie, problem string) {
+// declaredZones reads what people and older tools have written on the volume. People mistype, so each zone must be known.
+func (p prover) declaredZones() (evidence []limit, problem string) {
 	add := func(source string, names []string) {
 		zones := sets.New[string]()
 		for _, name := range names {
@@ -145,8 +145,8 @@ func (p prover) reportedZones(reported []topology.Term) []string {
 }
 
 // attachments returns a zone for each successful attachment.
-func (p prover) attachments() []tie {
-	var attached []tie
+func (p prover) attachments() []limit {
+	var attached []limit
 	for _, attachment := range p.snapshot.AttachmentsOf(p.volume.Disk) {
 		node := p.snapshot.Node(attachment.Node)
 		// A node that is younger than the attachment is another machine with the same name.
@@ -203,7 +203,7 @@ func ExplainFailedAttach(snapshot *topology.Snapshot, volume *topology.Volume, n
 	lookUp := fmt.Sprintf("run \"kubectl annotate pv %s %s=ZONE\" (its class needs %s=%s) or add the affinity yourself, and then delete the pod",
 		volume.Name, ZoneAnnotation, policy.PlacementKey, policy.PlacementPin)
 	// A disk that is still attached in this zone has failed for that reason.
-	attachedNearby := slices.ContainsFunc(p.attachments(), func(t tie) bool { return t.admits(nodeZone) })
+	attachedNearby := slices.ContainsFunc(p.attachments(), func(l limit) bool { return l.admits(nodeZone) })
 	switch {
 	case slices.Contains(zones, nodeZone), attachedNearby, len(zones) == 0 && (volume.AffinityStored || p.reach() == policy.ZonesMulti):
 		return ""

@@ -13,73 +13,73 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
-// outlook is how soon a pod could run in a zone. Lower is better. Anything but hopeless will do, because an autoscaler
+// capacity is how soon a pod could run in a zone. Lower is better. Anything but unfit will do, because an autoscaler
 // adds a node only for a pod whose claims are bound.
-type outlook int
+type capacity int
 
 const (
-	hasRoom outlook = iota
+	hasRoom capacity = iota
 	// needsNode: one more node like those in the zone would take the pod.
 	needsNode
 	// scaledToZero: the class allows the zone, and it has no node.
 	scaledToZero
 	// needsBiggerNode: only the size of the zone's nodes, or the pods on them, are in the way.
 	needsBiggerNode
-	hopeless
+	unfit
 )
 
 type candidate struct {
-	zone    string
-	outlook outlook
-	node    *topology.Node
-	liking  topology.Liking
-	// shutOut counts the claim's other pods that cannot run in the zone.
-	shutOut   int
-	exhausted bool
+	zone     string
+	capacity capacity
+	node     *topology.Node
+	score    topology.Score
+	// excludedPods counts the claim's other pods that cannot run in the zone.
+	excludedPods int
+	exhausted    bool
 }
 
 // rank picks the zone where the claim's pod can best run.
-func (d *decider) rank(open tie) Decision {
-	world, zones := d.withPendingPods(), d.inPreferredOrder(open)
-	pod, candidates := d.leadingPod(world, zones)
+func (d *decider) rank(allowed limit) Decision {
+	whatIf, zones := d.withPendingPods(), d.inPreferredOrder(allowed)
+	pod, candidates := d.leadingPod(whatIf, zones)
 	if pod == nil {
-		return hold(NoZone, "pod %s can run in no zone: %s", d.pods[0].Name, d.obstacles(world.Fit(d.pods[0]), zones, open))
+		return hold(NoZone, "pod %s can run in no zone: %s", d.pods[0].Name, d.obstacles(whatIf.Fit(d.pods[0]), zones, allowed))
 	}
-	for _, other := range d.sharers() {
+	for _, other := range d.affectedPods() {
 		if other == pod {
 			continue
 		}
-		fit := world.Fit(other)
+		fit := whatIf.Fit(other)
 		for i, c := range candidates {
 			if !slices.ContainsFunc(d.nodes[c.zone], fit.Allows) {
-				candidates[i].shutOut++
+				candidates[i].excludedPods++
 			}
 		}
 	}
 
 	best := slices.MinFunc(candidates, func(a, b candidate) int {
-		return cmp.Or(falseFirst(a.exhausted, b.exhausted), cmp.Compare(a.outlook, b.outlook),
-			cmp.Compare(a.shutOut, b.shutOut), b.liking.Compare(a.liking))
+		return cmp.Or(falseFirst(a.exhausted, b.exhausted), cmp.Compare(a.capacity, b.capacity),
+			cmp.Compare(a.excludedPods, b.excludedPods), b.score.Compare(a.score))
 	})
-	if zone, recorded := RecordedZone(d.Claim); recorded && best.exhausted && open.admits(zone) {
+	if zone, recorded := RecordedZone(d.Claim); recorded && best.exhausted && allowed.admits(zone) {
 		// Each new record retries the claim at once, so going round empty zones would be a hot loop.
 		return d.pin(zone, nil, "every zone that suits the pod is out of stock")
 	}
-	if best.outlook != hasRoom {
+	if best.capacity != hasRoom {
 		return d.pin(best.zone, best.node, fmt.Sprintf("no zone has room for pod %s, and a node added there could run it", pod.Name))
 	}
 	return d.pin(best.zone, best.node, fmt.Sprintf("pod %s can run there", pod.Name))
 }
 
-// leadingPod returns the oldest of the claim's pods that have the best outlook, or nil if all are hopeless. A rollout that
+// leadingPod returns the oldest of the claim's pods that have the best capacity, or nil if all are unfit. A rollout that
 // corrects a pod's constraints leaves the old pod pending beside the new one.
-func (d *decider) leadingPod(world *topology.WhatIf, zones []string) (lead *topology.Pod, candidates []candidate) {
-	best := hopeless
+func (d *decider) leadingPod(whatIf *topology.WhatIf, zones []string) (lead *topology.Pod, candidates []candidate) {
+	best := unfit
 	for _, pod := range d.pods {
-		rated := d.rate(world.Fit(pod), zones)
+		rated := d.rate(whatIf.Fit(pod), zones)
 		for _, c := range rated {
-			if c.outlook < best {
-				best, lead, candidates = c.outlook, pod, rated
+			if c.capacity < best {
+				best, lead, candidates = c.capacity, pod, rated
 			}
 		}
 		if best == hasRoom {
@@ -89,21 +89,21 @@ func (d *decider) leadingPod(world *topology.WhatIf, zones []string) (lead *topo
 	return lead, candidates
 }
 
-// rate returns the zones that are not hopeless for a pod: those with room, if there are any.
+// rate returns the zones that could take a pod: those with room, if there are any.
 func (d *decider) rate(fit *topology.Fit, zones []string) []candidate {
 	candidates := make([]candidate, len(zones))
 	for i, zone := range zones {
-		candidates[i] = candidate{zone: zone, outlook: hopeless, exhausted: d.exhausted(zone)}
-		if node := fit.Good(d.nodes[zone]); node != nil {
-			candidates[i].outlook, candidates[i].node, candidates[i].liking = hasRoom, node, fit.Liking(node)
+		candidates[i] = candidate{zone: zone, capacity: unfit, exhausted: d.exhausted(zone)}
+		if node := fit.BestOfSample(d.nodes[zone]); node != nil {
+			candidates[i].capacity, candidates[i].node, candidates[i].score = hasRoom, node, fit.Score(node)
 		}
 	}
-	if !slices.ContainsFunc(candidates, func(c candidate) bool { return c.outlook == hasRoom }) {
+	if !slices.ContainsFunc(candidates, func(c candidate) bool { return c.capacity == hasRoom }) {
 		for i := range candidates {
-			d.lookAhead(&candidates[i], fit, zones)
+			d.rateWithNewNode(&candidates[i], fit, zones)
 		}
 	}
-	return slices.DeleteFunc(candidates, func(c candidate) bool { return c.outlook == hopeless })
+	return slices.DeleteFunc(candidates, func(c candidate) bool { return c.capacity == unfit })
 }
 
 func falseFirst(a, b bool) int {
@@ -116,11 +116,11 @@ func falseFirst(a, b bool) int {
 	return 1
 }
 
-// inPreferredOrder returns the open zones as the provisioner prefers them, and then those that it did not know.
-func (d *decider) inPreferredOrder(open tie) []string {
+// inPreferredOrder returns the allowed zones as the provisioner prefers them, and then those that it did not know.
+func (d *decider) inPreferredOrder(allowed limit) []string {
 	rest := sets.KeySet(d.nodes)
-	if open.bounded {
-		rest = sets.New(open.zones...)
+	if allowed.bounded {
+		rest = sets.New(allowed.zones...)
 	}
 	var ordered []string
 	for _, term := range d.Preferred {
@@ -148,15 +148,15 @@ func (d *decider) withPendingPods() *topology.WhatIf {
 	}
 	slices.SortFunc(pending, func(a, b pendingPod) int { return byAge(a.pod, b.pod) })
 
-	world := d.snapshot.WhatIf()
+	whatIf := d.snapshot.WhatIf()
 	// Spread and affinity may let a pod in only after a later one.
 	for before := 0; before != len(pending); {
 		before = len(pending)
 		pending = slices.DeleteFunc(pending, func(p pendingPod) bool {
-			fit := world.Fit(p.pod)
+			fit := whatIf.Fit(p.pod)
 			for _, zone := range p.zones {
-				if node := fit.Good(d.nodes[zone]); node != nil {
-					world.Move(p.pod, node)
+				if node := fit.BestOfSample(d.nodes[zone]); node != nil {
+					whatIf.Move(p.pod, node)
 					return true
 				}
 			}
@@ -166,25 +166,25 @@ func (d *decider) withPendingPods() *topology.WhatIf {
 	// The others wait for a new node, and count for their zone meanwhile.
 	for _, p := range pending {
 		if nodes := d.snapshot.Nodes(); len(nodes) > 0 {
-			world.Move(p.pod, nodes[0].Twin("node for "+p.pod.Key().String(), d.labelsOf(p.zones[0])))
+			whatIf.Move(p.pod, nodes[0].Twin("node for "+p.pod.Key().String(), d.labelsOf(p.zones[0])))
 		}
 	}
-	return world
+	return whatIf
 }
 
 // zonesOfPod returns the zones that a pod's disks leave it, or none if they have no zone yet.
 func (d *decider) zonesOfPod(pod *topology.Pod) []string {
-	var ties []tie
+	var limits []limit
 	for _, claim := range d.snapshot.ClaimsOf(pod) {
 		if zones, known := d.zonesOfClaim(d.latest(claim)); known {
-			ties = append(ties, tie{bounded: true, zones: zones})
+			limits = append(limits, limit{bounded: true, zones: zones})
 		}
 	}
-	return intersect(ties).zones
+	return intersect(limits).zones
 }
 
-// lookAhead rates a zone that has no room now.
-func (d *decider) lookAhead(c *candidate, fit *topology.Fit, open []string) {
+// rateWithNewNode rates a zone that has no room now.
+func (d *decider) rateWithNewNode(c *candidate, fit *topology.Fit, allowed []string) {
 	const name = "new node"
 	if len(d.nodes[c.zone]) == 0 {
 		known := d.labelsOf(c.zone)
@@ -192,27 +192,27 @@ func (d *decider) lookAhead(c *candidate, fit *topology.Fit, open []string) {
 			return
 		}
 		// What its nodes will be like is unknown, so bet on the zone only if nodes elsewhere suit the pod, or no other zone ever can.
-		alone := !slices.ContainsFunc(open, func(zone string) bool { return len(d.nodes[zone]) > 0 && fit.AllowsLabels(d.labelsOf(zone)) })
-		if alone || slices.ContainsFunc(d.snapshot.Nodes(), func(n *topology.Node) bool { return onlyCrowded(fit, n.Twin(name, known)) }) {
-			c.outlook, c.liking = scaledToZero, fit.Liking((&topology.Node{}).Twin(name, known))
+		alone := !slices.ContainsFunc(allowed, func(zone string) bool { return len(d.nodes[zone]) > 0 && fit.AllowsLabels(d.labelsOf(zone)) })
+		if alone || slices.ContainsFunc(d.snapshot.Nodes(), func(n *topology.Node) bool { return lacksOnlyRoom(fit, n.Twin(name, known)) }) {
+			c.capacity, c.score = scaledToZero, fit.Score((&topology.Node{}).Twin(name, known))
 		}
 		return
 	}
 	for _, node := range d.nodes[c.zone] {
-		twin, outlook := node.Twin(name, nil), hopeless
+		twin, capacity := node.Twin(name, nil), unfit
 		if fit.Allows(twin) {
-			outlook = needsNode
-		} else if onlyCrowded(fit, twin) || onlyCrowded(fit, node) {
-			outlook = needsBiggerNode
+			capacity = needsNode
+		} else if lacksOnlyRoom(fit, twin) || lacksOnlyRoom(fit, node) {
+			capacity = needsBiggerNode
 		}
-		if liking := fit.Liking(twin); cmp.Or(cmp.Compare(c.outlook, outlook), liking.Compare(c.liking)) > 0 {
-			c.outlook, c.node, c.liking = outlook, node, liking
+		if score := fit.Score(twin); cmp.Or(cmp.Compare(c.capacity, capacity), score.Compare(c.score)) > 0 {
+			c.capacity, c.node, c.score = capacity, node, score
 		}
 	}
 }
 
-// onlyCrowded reports whether nothing but a lack of room keeps the pod off a node.
-func onlyCrowded(fit *topology.Fit, node *topology.Node) bool {
+// lacksOnlyRoom reports whether nothing but a lack of room keeps the pod off a node.
+func lacksOnlyRoom(fit *topology.Fit, node *topology.Node) bool {
 	return !slices.ContainsFunc(fit.Obstacles(node), func(o topology.Obstacle) bool {
 		return o.Cause != topology.Insufficient && o.Cause != topology.HostPortTaken && o.Cause != topology.AttachLimit
 	})
@@ -254,7 +254,7 @@ func (d *decider) repeatsZone(key string) bool {
 }
 
 // obstacles sums up, zone by zone, the first thing that keeps a pod off each node.
-func (d *decider) obstacles(fit *topology.Fit, zones []string, open tie) string {
+func (d *decider) obstacles(fit *topology.Fit, zones []string, allowed limit) string {
 	const mostListed = 4
 	var parts []string
 	for _, zone := range slices.Sorted(slices.Values(zones)) {
@@ -274,8 +274,8 @@ func (d *decider) obstacles(fit *topology.Fit, zones []string, open tie) string 
 		}
 		parts = append(parts, fmt.Sprintf("zone %s: %s", zoneName(zone), cmp.Or(strings.Join(reasons, ", "), "no node")))
 	}
-	if open.bounded {
-		parts = append(parts, open.why)
+	if allowed.bounded {
+		parts = append(parts, allowed.why)
 	}
 	return cmp.Or(strings.Join(parts, "; "), "no node has the label "+d.zones.Keys()[0])
 }

@@ -14,31 +14,31 @@ import (
 // noProvisioner marks a class of static volumes, such as local disks.
 const noProvisioner = "kubernetes.io/no-provisioner"
 
-// siblingTies returns what the other claims of the claim's pods impose, or else what must happen before that is known.
-func (d *decider) siblingTies() (ties []tie, waiting string) {
+// siblingLimits returns what the other claims of the claim's pods impose, or else what must happen before that is known.
+func (d *decider) siblingLimits() (limits []limit, waiting string) {
 	for _, pod := range d.pods {
 		if name := d.missingClaim(pod); name != "" {
 			return nil, fmt.Sprintf("pod %s also uses claim %s, which does not exist yet", pod.Name, name)
 		}
 	}
 	for _, sibling := range d.siblings {
-		more, waiting := d.tiesFrom(sibling)
+		more, waiting := d.limitsFrom(sibling)
 		if waiting != "" {
 			return nil, waiting
 		}
-		ties = append(ties, more...)
+		limits = append(limits, more...)
 	}
-	return ties, ""
+	return limits, ""
 }
 
-func (d *decider) tiesFrom(sibling *topology.Claim) (ties []tie, waiting string) {
+func (d *decider) limitsFrom(sibling *topology.Claim) (limits []limit, waiting string) {
 	class := d.snapshot.Class(sibling.Class)
 	// Another driver may name zones differently. Its class and its nodes still limit the pod.
 	foreign := class != nil && class.Driver != d.Class.Driver && sibling.Volume == ""
 	zones, known := d.zonesOfClaim(sibling)
 	switch {
 	case known && (!foreign || len(d.nodes[zones[0]]) > 0):
-		return []tie{forcedTo(zones, "claim %s of the same pod is in", sibling.Name)}, ""
+		return []limit{forcedTo(zones, "claim %s of the same pod is in", sibling.Name)}, ""
 	case sibling.Volume != "" && d.snapshot.Volume(sibling.Volume) == nil:
 		return nil, fmt.Sprintf("claim %s of the same pod names volume %s, which does not exist yet", sibling.Name, sibling.Volume)
 	case sibling.Volume != "":
@@ -47,21 +47,21 @@ func (d *decider) tiesFrom(sibling *topology.Claim) (ties []tie, waiting string)
 	case class == nil || class.Immediate:
 		return nil, fmt.Sprintf("claim %s of the same pod is not pinned, and has no volume yet", sibling.Name)
 	case class.Driver == noProvisioner:
-		return []tie{d.freeVolumesFor(sibling)}, ""
+		return []limit{d.freeVolumesFor(sibling)}, ""
 	case d.snapshot.Node(sibling.SelectedNode) != nil:
 		if zone, found := d.zones.OfNode(d.snapshot.Node(sibling.SelectedNode)); found {
-			ties = append(ties, forcedTo([]string{zone}, "claim %s of the same pod is not pinned, and is being made in", sibling.Name))
+			limits = append(limits, forcedTo([]string{zone}, "claim %s of the same pod is not pinned, and is being made in", sibling.Name))
 		}
 	}
 	if foreign {
-		return ties, ""
+		return limits, ""
 	}
-	own, waiting := d.tiesOf(sibling, class)
-	return append(append(ties, own...), d.allowedZones(class)), waiting
+	own, waiting := d.limitsOf(sibling, class)
+	return append(append(limits, own...), d.allowedZones(class)), waiting
 }
 
 // freeVolumesFor limits the pod to the zones where a claim of a static class can find a volume.
-func (d *decider) freeVolumesFor(claim *topology.Claim) tie {
+func (d *decider) freeVolumesFor(claim *topology.Claim) limit {
 	zones := sets.New[string]()
 	for volume := range d.snapshot.Volumes() {
 		if volume.Class != claim.Class || (volume.Claim != types.NamespacedName{} && volume.Claim != claim.Key()) {
@@ -69,12 +69,12 @@ func (d *decider) freeVolumesFor(claim *topology.Claim) tie {
 		}
 		in, known := d.zones.OfVolume(volume)
 		if !known {
-			return tie{}
+			return limit{}
 		}
 		zones.Insert(in...)
 	}
 	free := sets.List(zones)
-	return tie{bounded: true, zones: free, why: fmt.Sprintf("class %s has a free volume for claim %s in %s", claim.Class, claim.Name, zoneList(free))}
+	return limit{bounded: true, zones: free, why: fmt.Sprintf("class %s has a free volume for claim %s in %s", claim.Class, claim.Name, zoneList(free))}
 }
 
 // populated reports whether a volume populator fills a claim. It has the disk made for a claim of its own.
@@ -82,8 +82,8 @@ func populated(claim *topology.Claim) bool {
 	return claim.Source != nil && claim.Source.Kind != kindClaim && claim.Source.Kind != kindSnapshot
 }
 
-// sharers returns the pods that the claim's zone binds: its own, and those of its siblings that have no disk yet.
-func (d *decider) sharers() []*topology.Pod {
+// affectedPods returns the pods that the claim's zone binds: its own, and those of its siblings that have no disk yet.
+func (d *decider) affectedPods() []*topology.Pod {
 	pods := slices.Clone(d.pods)
 	for _, sibling := range d.siblings {
 		for _, pod := range d.snapshot.PodsUsing(sibling) {
@@ -127,13 +127,13 @@ func (d *decider) anchor(zone string) *topology.Claim {
 	return nil
 }
 
-// canGo reports whether what ties a sibling itself is known, and admits a zone.
+// canGo reports whether what limits a sibling itself is known, and admits a zone.
 func (d *decider) canGo(sibling *topology.Claim, zone string) bool {
 	class := d.snapshot.Class(sibling.Class)
 	if class == nil {
 		return false
 	}
-	own, waiting := d.tiesOf(sibling, class)
+	own, waiting := d.limitsOf(sibling, class)
 	return waiting == "" && intersect(append(own, d.allowedZones(class))).admits(zone)
 }
 

@@ -12,8 +12,8 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
 
-// A tie limits a disk to some zones. The zero tie limits nothing.
-type tie struct {
+// A limit keeps a disk to some zones. The zero limit allows all.
+type limit struct {
 	bounded bool
 	zones   []string
 	// forced is false for allowedTopologies, which only rules zones out: a claim limited by nothing else waits for its pod.
@@ -21,30 +21,30 @@ type tie struct {
 	why    string
 }
 
-func forcedTo(zones []string, format string, args ...any) tie {
-	return tie{bounded: true, forced: true, zones: zones, why: fmt.Sprintf(format, args...) + " " + zoneList(zones)}
+func forcedTo(zones []string, format string, args ...any) limit {
+	return limit{bounded: true, forced: true, zones: zones, why: fmt.Sprintf(format, args...) + " " + zoneList(zones)}
 }
 
-func (t tie) admits(zone string) bool { return !t.bounded || slices.Contains(t.zones, zone) }
+func (l limit) admits(zone string) bool { return !l.bounded || slices.Contains(l.zones, zone) }
 
-func (t tie) impossible() bool { return t.bounded && len(t.zones) == 0 }
+func (l limit) impossible() bool { return l.bounded && len(l.zones) == 0 }
 
-func intersect(ties []tie) tie {
-	all := tie{why: explain(ties)}
-	for _, t := range ties {
-		if t.bounded {
-			all.zones = slices.DeleteFunc(slices.Clone(t.zones), func(zone string) bool { return !all.admits(zone) })
-			all.bounded, all.forced = true, all.forced || t.forced
+func intersect(limits []limit) limit {
+	all := limit{why: explain(limits)}
+	for _, l := range limits {
+		if l.bounded {
+			all.zones = slices.DeleteFunc(slices.Clone(l.zones), func(zone string) bool { return !all.admits(zone) })
+			all.bounded, all.forced = true, all.forced || l.forced
 		}
 	}
 	return all
 }
 
-func explain(ties []tie) string {
+func explain(limits []limit) string {
 	var reasons []string
-	for _, t := range ties {
-		if t.bounded && !slices.Contains(reasons, t.why) {
-			reasons = append(reasons, t.why)
+	for _, l := range limits {
+		if l.bounded && !slices.Contains(reasons, l.why) {
+			reasons = append(reasons, l.why)
 		}
 	}
 	return strings.Join(reasons, "; ")
@@ -62,9 +62,9 @@ func zoneList(zones []string) string {
 }
 
 // allowedZones reads a class's allowedTopologies. A term that names no zone allows the zones of the nodes it matches.
-func (d *decider) allowedZones(class *topology.Class) tie {
+func (d *decider) allowedZones(class *topology.Class) limit {
 	if len(class.Allowed) == 0 {
-		return tie{}
+		return limit{}
 	}
 	zones := sets.New[string]()
 	for _, term := range class.Allowed {
@@ -83,27 +83,27 @@ func (d *decider) allowedZones(class *topology.Class) tie {
 	return allowed
 }
 
-// tiesOf returns what forces the zone of a claim that has no disk yet, or else what must happen before that is known.
-func (d *decider) tiesOf(claim *topology.Claim, class *topology.Class) (ties []tie, waiting string) {
+// limitsOf returns what forces the zone of a claim that has no disk yet, or else what must happen before that is known.
+func (d *decider) limitsOf(claim *topology.Claim, class *topology.Class) (limits []limit, waiting string) {
 	if zone, set := claim.Annotations[ZoneAnnotation]; set {
 		zone = strings.TrimSpace(zone)
-		ties = append(ties, forcedTo([]string{zone}, "annotation %s of claim %s asks for", ZoneAnnotation, claim.Name))
+		limits = append(limits, forcedTo([]string{zone}, "annotation %s of claim %s asks for", ZoneAnnotation, claim.Name))
 		if len(class.Allowed) == 0 && len(d.nodes[zone]) == 0 {
 			// Probably a typo, and a record of it could never be replaced.
-			ties = append(ties, tie{bounded: true, why: "no node is in zone " + zoneName(zone)})
+			limits = append(limits, limit{bounded: true, why: "no node is in zone " + zoneName(zone)})
 		}
 	}
 	if override, set := d.profile.Override(class.Parameters); set && !d.namesStorageZone(override) {
-		ties = append(ties, forcedTo(override.Zones, "parameter %s of class %s names", override.Parameter, class.Name))
+		limits = append(limits, forcedTo(override.Zones, "parameter %s of class %s names", override.Parameter, class.Name))
 	}
 	if claim.Source != nil && !d.multiZone(class) {
-		source, waiting := d.sourceTie(claim)
+		source, waiting := d.sourceLimit(claim)
 		if source.bounded {
-			ties = append(ties, source)
+			limits = append(limits, source)
 		}
-		return ties, waiting
+		return limits, waiting
 	}
-	return ties, ""
+	return limits, ""
 }
 
 func (d *decider) namesStorageZone(override policy.Override) bool {
@@ -115,7 +115,7 @@ const (
 	kindSnapshot = "VolumeSnapshot"
 )
 
-func (d *decider) sourceTie(claim *topology.Claim) (source tie, waiting string) {
+func (d *decider) sourceLimit(claim *topology.Claim) (source limit, waiting string) {
 	key := claim.Source.NamespacedName
 	switch {
 	case claim.Source.Kind == kindClaim && d.profile.ClonesTied:
@@ -127,14 +127,14 @@ func (d *decider) sourceTie(claim *topology.Claim) (source tie, waiting string) 
 			}
 			// A source that the same pod uses gets its zone from this very decision.
 			if d.snapshot.Volume(origin.Volume) != nil || origin.UID == d.Claim.UID || d.isSibling(origin) {
-				return tie{}, ""
+				return limit{}, ""
 			}
 		}
-		return tie{}, fmt.Sprintf("claim %s is a clone of %s, which has no disk yet", claim.Name, key.Name)
+		return limit{}, fmt.Sprintf("claim %s is a clone of %s, which has no disk yet", claim.Name, key.Name)
 	case claim.Source.Kind == kindSnapshot && d.profile.SnapshotsTied:
 		handle, exists := d.SnapshotSources[key]
 		if !exists {
-			return tie{}, fmt.Sprintf("claim %s is restored from snapshot %s, which has not been taken yet", claim.Name, key.Name)
+			return limit{}, fmt.Sprintf("claim %s is restored from snapshot %s, which has not been taken yet", claim.Name, key.Name)
 		}
 		for _, volume := range d.snapshot.VolumesOf(topology.Disk{Driver: d.Class.Driver, Handle: handle}) {
 			if zones, known := d.zonesOfVolume(volume); known {
@@ -142,7 +142,7 @@ func (d *decider) sourceTie(claim *topology.Claim) (source tie, waiting string) 
 			}
 		}
 	}
-	return tie{}, ""
+	return limit{}, ""
 }
 
 // Snapshots returns the VolumeSnapshots whose source Decide needs in Request.SnapshotSources.
