@@ -3,10 +3,10 @@ package provision
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/observe"
@@ -24,15 +24,17 @@ const (
 
 // heldClaim is a claim that was refused, with what it takes to decide again with no call at hand.
 type heldClaim struct {
-	claim      *topology.Claim
-	preferred  []topology.Term
+	// Request keeps its snapshot sources to spare the API: a held claim may be decided again several times a second.
+	placement.Request
 	parameters map[string]string
-	// sources spares the API: a held claim may be decided again several times a second.
-	sources  map[types.NamespacedName]string
-	classUID types.UID
-	verdict  placement.Verdict
-	why      string
-	said     time.Time
+	verdict    placement.Verdict
+	why        string
+	// reported is when the Event was last written.
+	reported time.Time
+}
+
+func newHeldClaim(c *call, decision placement.Decision) *heldClaim {
+	return &heldClaim{Request: c.Request, parameters: c.request.GetParameters(), verdict: decision.Verdict, why: decision.Why}
 }
 
 func reasonOf(verdict placement.Verdict) observe.Reason {
@@ -42,55 +44,64 @@ func reasonOf(verdict placement.Verdict) observe.Reason {
 	return observe.NoEligibleZone
 }
 
-// hold remembers a refused claim, and says why whenever that changes. It needs the lock held.
-func (p *Provisioner) hold(request placement.Request, parameters map[string]string, decision placement.Decision) {
-	const sayAgain = 30 * time.Minute // Events expire after an hour.
-	state := p.state(request.Claim.UID)
-	held := &heldClaim{
-		claim: request.Claim, preferred: request.Preferred, parameters: parameters, sources: request.SnapshotSources, classUID: request.Class.UID,
-		verdict: decision.Verdict, why: decision.Why, said: time.Now(),
+// hold remembers a refused claim, and says why whenever that changes. If old is set, it only replaces that.
+func (p *Provisioner) hold(old, held *heldClaim) {
+	const reportAgain = 30 * time.Minute // Events expire after an hour.
+	p.heldLock.Lock()
+	defer p.heldLock.Unlock()
+	switch before := p.held[held.Claim.UID]; {
+	case old != nil && old != before:
+		return
+	case before != nil && before.why == held.why && time.Since(before.reported) < reportAgain:
+		held.reported = before.reported
+	default:
+		held.reported = time.Now()
+		p.config.Events.Emit(held.Claim, reasonOf(held.verdict), "Holding the claim: %s", held.why)
 	}
-	if before := state.held; before != nil && before.why == held.why && time.Since(before.said) < sayAgain {
-		held.said = before.said
-	} else {
-		p.config.Events.Emit(request.Claim, reasonOf(decision.Verdict), "Holding the claim: %s", decision.Why)
-	}
-	state.held = held
+	p.held[held.Claim.UID] = held
 }
 
-// release needs the lock held.
-func (p *Provisioner) release(uid types.UID) {
-	if state := p.claims[uid]; state != nil && state.held != nil {
-		state.held = nil
-		p.recheckSoon() // For the gauges, and for the claims that waited for this one.
+// release forgets that a claim, which may be nil, is held.
+func (p *Provisioner) release(claim *topology.Claim) {
+	if claim != nil {
+		p.releaseHold(p.holdOn(claim))
+	}
+}
+
+func (p *Provisioner) holdOn(claim *topology.Claim) *heldClaim {
+	p.heldLock.Lock()
+	defer p.heldLock.Unlock()
+	return p.held[claim.UID]
+}
+
+// releaseHold leaves a later hold on the same claim alone.
+func (p *Provisioner) releaseHold(held *heldClaim) {
+	p.heldLock.Lock()
+	defer p.heldLock.Unlock()
+	if held != nil && p.held[held.Claim.UID] == held {
+		delete(p.held, held.Claim.UID)
+		p.recheck.send() // For the gauges, and for the claims that waited for this one.
 	}
 }
 
 // heldClaims returns the held claims, oldest first, and sets the gauges.
 func (p *Provisioner) heldClaims() []*heldClaim {
-	p.lock.Lock()
-	defer p.lock.Unlock()
-	var all []*heldClaim
-	for _, state := range p.claims {
-		if state.held != nil {
-			all = append(all, state.held)
-		}
-	}
-	slices.SortFunc(all, func(a, b *heldClaim) int { return a.claim.Created.Compare(b.claim.Created) })
-
+	p.heldLock.Lock()
+	defer p.heldLock.Unlock()
+	all := slices.SortedFunc(maps.Values(p.held), func(a, b *heldClaim) int { return a.Claim.Created.Compare(b.Claim.Created) })
 	for _, reason := range []observe.Reason{observe.WaitingForPod, observe.NoEligibleZone} {
 		these := slices.DeleteFunc(slices.Clone(all), func(h *heldClaim) bool { return reasonOf(h.verdict) != reason })
 		p.config.Metrics.HeldClaims.WithLabelValues(string(reason)).Set(float64(len(these)))
 		if len(these) == 0 {
 			p.config.Metrics.HeldSince.DeleteLabelValues(string(reason))
 		} else {
-			p.config.Metrics.HeldSince.WithLabelValues(string(reason)).Set(float64(these[0].claim.Created.Unix()))
+			p.config.Metrics.HeldSince.WithLabelValues(string(reason)).Set(float64(these[0].Claim.Created.Unix()))
 		}
 	}
 	return all
 }
 
-// wakeHeld decides again for every held claim. Writing a record is what wakes one.
+// wakeHeld decides again for every held claim. Any write to a claim makes the provisioner call again.
 func (p *Provisioner) wakeHeld(ctx context.Context) {
 	all := p.heldClaims()
 	if len(all) == 0 {
@@ -102,10 +113,10 @@ func (p *Provisioner) wakeHeld(ctx context.Context) {
 			err = p.wake(ctx, held)
 		}
 		if errors.Is(err, errClaimGone) {
-			p.drop(held)
+			p.releaseHold(held)
 		} else if err != nil {
-			klog.FromContext(ctx).V(2).Info("Cannot wake a held claim yet", "claim", held.claim.Key(), "err", err)
-			time.AfterFunc(time.Second, p.recheckSoon)
+			klog.FromContext(ctx).V(2).Info("Cannot wake a held claim yet", "claim", held.Claim.Key(), "err", err)
+			time.AfterFunc(time.Second, p.recheck.send)
 		}
 	}
 	select {
@@ -114,65 +125,48 @@ func (p *Provisioner) wakeHeld(ctx context.Context) {
 	}
 }
 
-func (p *Provisioner) drop(held *heldClaim) {
-	p.lock.Lock()
-	defer p.lock.Unlock()
-	p.release(held.claim.UID)
-}
-
 func (p *Provisioner) wake(ctx context.Context, held *heldClaim) error {
-	var (
-		claim *topology.Claim
-		class *topology.Class
-	)
-	p.config.Cluster.View(func(snapshot *topology.Snapshot) {
-		claim, class = snapshot.ClaimByUID(held.claim.UID), snapshot.Class(held.claim.Class)
+	next := *held
+	p.cache.View(func(snapshot *topology.Snapshot) {
+		next.Claim, next.Class = snapshot.ClaimByUID(held.Claim.UID), snapshot.Class(held.Claim.Class)
 	})
 	switch {
-	case claim == nil:
-		return p.refresh(ctx, held.claim) // It may also be that the cache has not seen it yet.
-	case claim.Volume != "":
+	case next.Claim == nil:
+		return p.refresh(ctx, held.Claim) // It may also be that the cache has not seen it yet.
+	case next.Claim.Volume != "":
 		return errClaimGone
-	case class == nil:
+	case next.Class == nil:
 		return nil
-	case class.UID != held.classUID:
-		return p.nudge(ctx, held, claim) // The request that we remember came from another class.
+	case next.Class.UID != held.Class.UID:
+		return p.requeue(ctx, held, next.Claim) // The request that we remember came from another class.
 	}
-	class = p.withParameters(*class, held.parameters)
-	if classPolicy, err := policy.Of(class, p.config.DefaultPlacement); err == nil && p.config.mode(classPolicy) != policy.PlacementPin {
-		return p.nudge(ctx, held, claim)
+	next.Class = p.withParameters(*next.Class, held.parameters)
+	if classPolicy, err := policy.Of(next.Class, p.config.DefaultPlacement); err == nil && p.config.mode(classPolicy) != policy.PlacementPin {
+		return p.requeue(ctx, held, next.Claim)
 	}
 
-	request := placement.Request{Claim: claim, Class: class, DefaultPlacement: p.config.DefaultPlacement, Preferred: held.preferred, SnapshotSources: held.sources}
-	asleep := false
-	err := p.settle(ctx, request, false, func(decision placement.Decision, request placement.Request) {
-		claim = request.Claim
-		switch {
-		case p.state(claim.UID).held == nil: // A record has woken it, or a call has taken it over.
-		case decision.Verdict == held.verdict, resultOf(decision.Verdict) == resultHeld, decision.Verdict == placement.Reject:
-			p.hold(request, held.parameters, decision)
-			if decision.Verdict != held.verdict {
-				p.recheckSoon()
-			}
-		default:
-			asleep = true
-		}
-	})
-	if asleep {
-		return p.nudge(ctx, held, claim)
-	}
-	return err
-}
-
-func (p *Provisioner) nudge(ctx context.Context, held *heldClaim, claim *topology.Claim) error {
-	if _, err := p.config.annotate(ctx, claim, wokenAnnotation, time.Now().UTC().Format(time.RFC3339Nano)); err != nil {
+	last, err := p.decideAndRecord(ctx, &next.Request, nil)
+	if err != nil {
 		return err
 	}
-	p.lock.Lock()
-	defer p.lock.Unlock()
-	// The call that the write provokes may have been held again already.
-	if p.state(claim.UID).held == held {
-		p.release(claim.UID)
+	next.verdict, next.why = last.decision.Verdict, last.decision.Why
+	if next.verdict != held.verdict && resultOf(next.verdict) != resultHeld && next.verdict != placement.Reject {
+		return p.requeue(ctx, held, next.Claim)
+	}
+	if p.hold(held, &next); next.verdict != held.verdict {
+		p.recheck.send()
 	}
 	return nil
+}
+
+// requeue makes the provisioner call again at once, unless a record or a call has ended the hold already.
+func (p *Provisioner) requeue(ctx context.Context, held *heldClaim, claim *topology.Claim) error {
+	if p.holdOn(claim) != held {
+		return nil
+	}
+	_, err := p.config.annotate(ctx, claim, wokenAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
+	if err == nil {
+		p.releaseHold(held)
+	}
+	return err
 }

@@ -27,6 +27,8 @@ type leader struct {
 	// failures holds the names of attachments that have failed.
 	failures  queue[string]
 	explained map[string]types.UID
+	// resync asks for every object to be looked at again. A handler must not do that itself: it would hold up the watch.
+	resync signal
 }
 
 type selection struct {
@@ -43,16 +45,24 @@ func Lead(ctx context.Context, config Config) {
 		selected:  map[types.UID]selection{},
 		failures:  newQueue[string](),
 		explained: map[string]types.UID{},
+		resync:    make(signal, 1),
 	}
-	l.repairs = newRepairer(l.config, (&inventory{controller: config.Lister}).topologyOf)
-	l.repairs.said = map[string]string{}
+	l.repairs = newRepairer(l.config, (&diskList{controller: config.Lister}).topologyOf)
+	l.repairs.lastEvent = map[string]string{}
 	config.Cluster.OnChange(ctx, l.changed)
 
 	var running sync.WaitGroup
 	running.Go(func() { l.repairs.queue.work(ctx, l.repairs.repair) })
 	running.Go(func() { l.podless.work(ctx, l.selectNode) })
 	running.Go(func() { l.failures.work(ctx, l.explainFailure) })
-	wait.UntilWithContext(ctx, func(context.Context) { l.enqueueAll() }, inventoryLife)
+	wait.UntilWithContext(ctx, func(context.Context) {
+		l.enqueueAll()
+		select {
+		case <-l.resync:
+		case <-time.After(diskListLife):
+		case <-ctx.Done():
+		}
+	}, time.Second)
 	running.Wait()
 }
 
@@ -75,10 +85,10 @@ func (l *leader) enqueueAll() {
 func (l *leader) changed(before, after topology.Object) {
 	switch now := after.(type) {
 	case *topology.Class, *topology.Registration:
-		l.enqueueAll()
+		l.resync.send()
 	case *topology.Node:
 		if was, _ := before.(*topology.Node); was == nil || !maps.Equal(was.Labels, now.Labels) {
-			l.enqueueAll()
+			l.resync.send()
 		}
 	case nil:
 		l.enqueue(before) // So that what is remembered of it goes.
@@ -116,7 +126,7 @@ func (l *leader) selectNode(ctx context.Context, uid types.UID) error {
 		awaits   bool
 	)
 	l.config.Cluster.View(func(snapshot *topology.Snapshot) {
-		if claim = snapshot.ClaimByUID(uid); claim == nil || !placement.AwaitsStandIn(snapshot, claim) {
+		if claim = snapshot.ClaimByUID(uid); claim == nil || !placement.NeedsSelectedNode(snapshot, claim) {
 			return
 		}
 		class := snapshot.Class(claim.Class)
@@ -127,7 +137,7 @@ func (l *leader) selectNode(ctx context.Context, uid types.UID) error {
 		plain := *claim
 		plain.Source = nil
 		if decision = placement.Decide(snapshot, placement.Request{Claim: &plain, Class: class}); decision.Verdict == placement.Pin {
-			node = decision.StandIn(class)
+			node = decision.NodeToSelect(class)
 		}
 	})
 	last := l.selected[uid]

@@ -2,23 +2,22 @@ package provision
 
 import (
 	"context"
-	"fmt"
-	"maps"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/pager"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
 
 // The parameters that --extra-create-metadata adds.
@@ -27,8 +26,61 @@ const (
 	claimNamespaceParameter = "csi.storage.k8s.io/pvc/namespace"
 )
 
-// apiTimeout leaves time to answer, or to ask the driver, within the provisioner's default deadline of 10 s.
-const apiTimeout = 3 * time.Second
+const (
+	// apiTimeout leaves time to answer, or to ask the driver, within the provisioner's default deadline of 10 s.
+	apiTimeout = 3 * time.Second
+	// startUpWait is how long a create waits for the cache before it reads its claim and class live.
+	startUpWait = time.Second
+)
+
+// call is one CreateVolume, with its claim and class.
+type call struct {
+	request *csi.CreateVolumeRequest
+	// Request has no Claim if there is none, or if it could not be looked up.
+	placement.Request
+	mode policy.Placement
+	// lookUpErr is why the claim or the class could not be read. classErr is what is wrong with the class's keys.
+	lookUpErr, classErr error
+}
+
+func (c *call) unchanged() route {
+	return route{result: resultForwarded, requirement: c.request.GetAccessibilityRequirements()}
+}
+
+func (p *Provisioner) lookUp(ctx context.Context, request *csi.CreateVolumeRequest) *call {
+	c := &call{request: request, Request: placement.Request{
+		DefaultPlacement: p.config.DefaultPlacement,
+		Preferred:        placement.Terms(request.GetAccessibilityRequirements().GetPreferred()),
+	}}
+	_ = p.waitForCache(ctx, startUpWait, func(s cluster.State) bool { return s.Synced || s.Failure != nil })
+	// Until the class is found, the request's parameters stand in for it.
+	class := topology.Class{Name: "of this claim"}
+	if c.Claim, c.lookUpErr = p.findClaim(ctx, request); c.Claim != nil && c.lookUpErr == nil {
+		class, c.lookUpErr = p.findClass(ctx, c.Claim)
+	}
+	c.Class = p.withParameters(class, request.GetParameters())
+	classPolicy, err := policy.Of(c.Class, p.config.DefaultPlacement)
+	c.mode, c.classErr = p.config.mode(classPolicy), err
+	return c
+}
+
+// waitForCache waits a while for the cache to be ready, and returns why it cannot be trusted, if so.
+func (p *Provisioner) waitForCache(ctx context.Context, patience time.Duration, ready func(cluster.State) bool) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return p.config.Cluster.WaitFor(ctx, ready).Err()
+}
+
+// anyClassPinsByAnnotation reports whether a request may be under pin although its parameters do not say so.
+func (p *Provisioner) anyClassPinsByAnnotation() (found bool) {
+	p.cache.View(func(snapshot *topology.Snapshot) {
+		for class := range snapshot.Classes() {
+			_, annotated := class.Annotations[policy.PlacementKey]
+			found = found || (annotated && class.Driver == p.config.Driver && p.config.modeOf(class) == policy.PlacementPin)
+		}
+	})
+	return found
+}
 
 // trimAs is topology.Trim for an object whose kind is known.
 func trimAs[T topology.Object](object runtime.Object) T {
@@ -44,7 +96,7 @@ func (p *Provisioner) findClaim(ctx context.Context, request *csi.CreateVolumeRe
 		return p.findByName(ctx, name)
 	}
 	var claim *topology.Claim
-	p.config.Cluster.View(func(snapshot *topology.Snapshot) { claim = snapshot.Claim(key) })
+	p.cache.View(func(snapshot *topology.Snapshot) { claim = snapshot.Claim(key) })
 	if claim != nil && placement.NamesClaim(name, claim.UID) {
 		return claim, nil
 	}
@@ -78,7 +130,7 @@ func unlessNotFound(err error) error {
 func (p *Provisioner) findByName(ctx context.Context, volumeName string) (claim *topology.Claim, err error) {
 	const fewClaims, interval, patience = 100, 10 * time.Millisecond, 250 * time.Millisecond
 	_ = wait.PollUntilContextTimeout(ctx, interval, patience, true, func(context.Context) (done bool, _ error) {
-		p.config.Cluster.View(func(snapshot *topology.Snapshot) {
+		p.cache.View(func(snapshot *topology.Snapshot) {
 			claim = placement.FindClaim(snapshot, p.config.Driver, volumeName)
 			done = claim != nil || snapshot.ClaimCount() <= fewClaims
 		})
@@ -105,64 +157,28 @@ func (p *Provisioner) searchClaims(ctx context.Context, volumeName string) (*top
 	return placement.FindClaim(matches, p.config.Driver, volumeName), err
 }
 
-// findClass returns a claim's class, with the parameters that the driver will really get.
-func (p *Provisioner) findClass(ctx context.Context, claim *topology.Claim, parameters map[string]string) (*topology.Class, error) {
-	var found *topology.Class
-	p.config.Cluster.View(func(snapshot *topology.Snapshot) { found = snapshot.Class(claim.Class) })
-	if found == nil && claim.Class != "" {
-		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
-		defer cancel()
-		live, err := p.config.Client.StorageV1().StorageClasses().Get(ctx, claim.Class, metav1.GetOptions{})
-		if err == nil {
-			found = trimAs[*topology.Class](live)
-		} else if !apierrors.IsNotFound(err) {
-			return nil, err
-		}
+// findClass returns a claim's class, or for one that is gone what the claim shows of it.
+func (p *Provisioner) findClass(ctx context.Context, claim *topology.Claim) (topology.Class, error) {
+	var cached *topology.Class
+	p.cache.View(func(snapshot *topology.Snapshot) { cached = snapshot.Class(claim.Class) })
+	if cached != nil {
+		return *cached, nil
 	}
-	if found == nil {
-		found = &topology.Class{Name: claim.Class, Immediate: claim.SelectedNode == ""}
+	gone := topology.Class{Name: claim.Class, Immediate: claim.SelectedNode == ""}
+	if claim.Class == "" {
+		return gone, nil
 	}
-	return p.withParameters(*found, parameters), nil
-}
-
-func (p *Provisioner) withParameters(class topology.Class, parameters map[string]string) *topology.Class {
-	merged := map[string]string{}
-	maps.Copy(merged, class.Parameters)
-	maps.Copy(merged, parameters)
-	class.Driver, class.Parameters = p.config.Driver, merged
-	return &class
-}
-
-// snapshotSources finds the disks behind the VolumeSnapshots that a decision depends on, if the request lacks them.
-func (p *Provisioner) snapshotSources(ctx context.Context, request placement.Request) (map[types.NamespacedName]string, error) {
-	var keys []types.NamespacedName
-	p.config.Cluster.View(func(snapshot *topology.Snapshot) { keys = placement.Snapshots(snapshot, request) })
-	sources := map[types.NamespacedName]string{}
-	maps.Copy(sources, request.SnapshotSources)
-	for _, key := range keys {
-		if _, known := sources[key]; known {
-			continue
-		}
-		content, err := p.snapshotField(ctx, "volumesnapshots", key, "status", "boundVolumeSnapshotContentName")
-		if err == nil && content != "" {
-			sources[key], err = p.snapshotField(ctx, "volumesnapshotcontents", types.NamespacedName{Name: content}, "spec", "source", "volumeHandle")
-		}
-		if err != nil {
-			return nil, fmt.Errorf("reading snapshot %s: %w", key, err)
-		}
-	}
-	return sources, nil
-}
-
-// snapshotField returns "" for an object or field that does not exist.
-func (p *Provisioner) snapshotField(ctx context.Context, resource string, key types.NamespacedName, path ...string) (string, error) {
-	kind := schema.GroupVersionResource{Group: "snapshot.storage.k8s.io", Version: "v1", Resource: resource}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	object, err := p.config.Dynamic.Resource(kind).Namespace(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
+	live, err := p.config.Client.StorageV1().StorageClasses().Get(ctx, claim.Class, metav1.GetOptions{})
 	if err != nil {
-		return "", unlessNotFound(err)
+		return gone, unlessNotFound(err)
 	}
-	value, _, err := unstructured.NestedString(object.Object, path...)
-	return value, err
+	return *trimAs[*topology.Class](live), nil
+}
+
+// withParameters returns the class with the parameters that the driver will really get.
+func (p *Provisioner) withParameters(class topology.Class, parameters map[string]string) *topology.Class {
+	class.Driver, class.Parameters = p.config.Driver, labels.Merge(class.Parameters, parameters)
+	return &class
 }

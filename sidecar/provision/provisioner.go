@@ -1,4 +1,3 @@
-// Package provision carries out placement: the CreateVolume hook, the claims that it holds, and PV repair.
 package provision
 
 import (
@@ -67,29 +66,28 @@ func (c *Config) auditPrefix() string {
 // Provisioner places one driver's new disks. It runs on every replica, and works for the calls that reach its own.
 type Provisioner struct {
 	config Config
-	// recheck is signalled when a held claim may have become placeable.
-	recheck chan struct{}
+	// cache is placement's own, so that no decision keeps the attach guard or a failover waiting.
+	cache   *cluster.Mirror
+	tracker *tracker
 	// repairs serves the volumes whose topology only this replica has seen, in a reply.
 	repairs *repairer
 
-	// lock makes a decision and its effect on the next one a single step. It is never held across I/O.
-	lock     sync.Mutex
-	claims   map[types.UID]*claimState
-	attempts map[string]*attempt
-	// unsent holds when each volume name was last refused with a final answer, until it is forwarded.
-	unsent map[string]time.Time
+	heldLock sync.Mutex
+	held     map[types.UID]*heldClaim
+	// recheck is signalled when a held claim may have become placeable.
+	recheck signal
 }
 
 // New returns a Provisioner. Its held claims wake only while Run runs.
 func New(config Config) *Provisioner {
 	p := &Provisioner{
-		config:   config,
-		recheck:  make(chan struct{}, 1),
-		claims:   map[types.UID]*claimState{},
-		attempts: map[string]*attempt{},
-		unsent:   map[string]time.Time{},
+		config:  config,
+		cache:   config.Cluster.Mirror(),
+		tracker: &tracker{claims: table[types.UID, claimState]{}, attempts: table[string, attempt]{}},
+		held:    map[types.UID]*heldClaim{},
+		recheck: make(signal, 1),
 	}
-	p.repairs = newRepairer(&p.config, p.replied)
+	p.repairs = newRepairer(&p.config, p.tracker.reported)
 	return p
 }
 
@@ -107,9 +105,10 @@ func (p *Provisioner) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-tidy.C:
-			p.forgetOld()
-			p.recheckSoon()
+			p.cache.View(p.tracker.forgetOld)
+			p.recheck.send()
 		case <-p.recheck:
+			p.cache.View(func(*topology.Snapshot) {}) // So that changes do not pile up between creates.
 			p.wakeHeld(ctx)
 		}
 	}
@@ -120,13 +119,16 @@ func (p *Provisioner) changed(before, after topology.Object) {
 		p.repairs.queue.Add(volume.Name)
 	}
 	if _, irrelevant := after.(*topology.Attachment); !irrelevant {
-		p.recheckSoon()
+		p.recheck.send()
 	}
 }
 
-func (p *Provisioner) recheckSoon() {
+// signal has room for one, so that a burst of changes is handled once.
+type signal chan struct{}
+
+func (s signal) send() {
 	select {
-	case p.recheck <- struct{}{}:
+	case s <- struct{}{}:
 	default:
 	}
 }

@@ -5,16 +5,17 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
-	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/observe"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
 
 const (
@@ -30,69 +31,112 @@ var (
 	errContended = errors.New("the claim keeps changing")
 )
 
-// decide needs the lock held. It also returns the claim as the decision saw it.
-func (p *Provisioner) decide(request placement.Request) (decision placement.Decision, claim *topology.Claim) {
-	p.config.Cluster.View(func(snapshot *topology.Snapshot) {
-		start := time.Now()
-		request.Recall = func(uid types.UID) placement.Memory { return p.recall(snapshot, uid) }
-		if cached := snapshot.ClaimByUID(request.Claim.UID); cached != nil && !older(cached, request.Claim) {
-			request.Claim = cached
-		}
-		if newer := request.Recall(request.Claim.UID).Newer; newer != nil {
-			request.Claim = newer
-		}
-		decision = placement.Decide(snapshot, request)
-		p.config.Metrics.DecisionSeconds.Observe(time.Since(start).Seconds())
-	})
-	return decision, request.Claim
+// action is the next thing to do for a claim.
+type action int
+
+const (
+	// awaitWrite waits for a record of the claim or a sibling, which may yet fail to be written.
+	awaitWrite action = iota
+	writeRecord
+	// markResumed sets resumedAnnotation.
+	markResumed
+	// readLive makes sure that the decision does not rest on a stale claim.
+	readLive
+	// send forwards the call.
+	send
+	// done leaves the decision to the caller.
+	done
+)
+
+// step is a decision and what it calls for.
+type step struct {
+	decision placement.Decision
+	action   action
+	claim    *topology.Claim // for writeRecord
+	written  <-chan struct{} // for awaitWrite
+	route    route           // for send
 }
 
-// settle decides until the claim's record agrees with the decision, and calls then with the lock still held, so that
-// nothing can move the claim in between. With confirm, the decision rests on a live read or write of the claim.
-func (p *Provisioner) settle(ctx context.Context, request placement.Request, confirm bool, then func(placement.Decision, placement.Request)) error {
-	var err error
-	if request.SnapshotSources, err = p.snapshotSources(ctx, request); err != nil {
-		return err
-	}
-	for range mostRounds {
-		p.lock.Lock()
-		decision, claim := p.decide(request)
-		unrecorded := needsRecord(decision, claim)
-		switch busy := p.beingRecorded(append(decision.Siblings, claim)); {
-		case busy != nil:
-			p.lock.Unlock()
+// decideAndRecord decides until the claim's record agrees with the decision, and returns the last step: send or done. It
+// brings the request up to date. The call is nil for a held claim that is decided again.
+func (p *Provisioner) decideAndRecord(ctx context.Context, request *placement.Request, c *call) (step, error) {
+	err := p.readSnapshotSources(ctx, request)
+	confirmed := c == nil
+	for round := 0; err == nil && round < mostRounds; round++ {
+		var s step
+		p.decide(func(snapshot *topology.Snapshot) { s = p.tracker.next(snapshot, request, c, confirmed) })
+		switch s.action {
+		case awaitWrite:
 			select {
-			case <-busy:
+			case <-s.written:
 			case <-ctx.Done():
-				return ctx.Err()
+				err = ctx.Err()
 			}
-		case unrecorded != nil:
-			before := p.assume(unrecorded, decision.Zone)
-			p.lock.Unlock()
-			err = p.record(ctx, unrecorded, before, decision)
-			confirm = confirm && (err != nil || unrecorded != claim)
-			if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-				if err = p.refresh(ctx, unrecorded); errors.Is(err, errClaimGone) && unrecorded != claim {
-					err = errContended // A sibling has gone, which the cache will show by the next try.
-				}
+		case writeRecord:
+			var written bool
+			written, err = p.record(ctx, s.claim, s.decision)
+			confirmed = confirmed || (written && s.claim == request.Claim)
+			if errors.Is(err, errClaimGone) && s.claim != request.Claim {
+				err = errContended // A sibling has gone, which the cache will show by the next try.
 			}
-		case confirm && decision.Verdict == placement.Pin && !p.state(claim.UID).clean && !resumed(claim):
-			p.lock.Unlock()
-			err = p.resume(ctx, claim)
-		case confirm:
-			p.lock.Unlock()
-			confirm, err = false, p.refresh(ctx, claim)
-		default:
-			defer p.lock.Unlock()
-			request.Claim = claim
-			then(decision, request)
-			return nil
-		}
-		if err != nil {
-			return err
+		case markResumed:
+			_, err = p.config.annotate(ctx, request.Claim, resumedAnnotation, request.Claim.Annotations[placement.RecordAnnotation])
+			if err == nil || outdated(err) {
+				err = p.refresh(ctx, request.Claim)
+			}
+		case readLive:
+			confirmed, err = true, p.refresh(ctx, request.Claim)
+		case send, done:
+			return s, nil
 		}
 	}
-	return errContended
+	return step{}, cmp.Or(err, errContended)
+}
+
+// decide gives a decision its snapshot, and times it.
+func (p *Provisioner) decide(decide func(*topology.Snapshot)) {
+	p.cache.View(func(snapshot *topology.Snapshot) {
+		defer prometheus.NewTimer(p.config.Metrics.DecisionSeconds).ObserveDuration()
+		decide(snapshot)
+	})
+}
+
+// next decides for a claim and notes the effect in the same step, so that the next decision counts it: a record is
+// assumed from now on, and a call that is sent can no longer be moved by a sibling's.
+func (t *tracker) next(snapshot *topology.Snapshot, request *placement.Request, c *call, confirmed bool) step {
+	t.lock.Lock()
+	defer t.lock.Unlock()
+	informed := *request
+	informed.Recall = func(uid types.UID) placement.Memory { return t.claims[uid].memory(snapshot.ClaimByUID(uid)) }
+	claim := newest(request.Claim, snapshot.ClaimByUID(request.Claim.UID))
+	claim = cmp.Or(informed.Recall(claim.UID).Newer, claim)
+	informed.Claim = claim
+	decision := placement.Decide(snapshot, informed)
+
+	for _, related := range append(decision.Siblings, claim) {
+		if state := t.claims[related.UID]; state != nil && state.assumed != nil {
+			return step{action: awaitWrite, written: state.written}
+		}
+	}
+	request.Claim = claim
+	s := step{decision: decision, action: done, claim: needsRecord(decision, claim)}
+	switch pin := decision.Verdict == placement.Pin; {
+	case s.claim != nil:
+		s.action = writeRecord
+		state := t.claims.entry(s.claim.UID)
+		state.assumed, state.written = withRecord(*s.claim, decision.Zone), make(chan struct{})
+	case !confirmed && pin && !t.claims.entry(claim.UID).ownRecord && !resumed(claim):
+		s.action = markResumed
+	case !confirmed:
+		s.action = readLive
+	case c == nil:
+	case pin:
+		narrowed := route{result: resultPinned, requirement: decision.Narrow(c.request.GetAccessibilityRequirements()), pinned: &decision}
+		s.action, s.route = send, t.attempts.entry(c.request.GetName()).begin(narrowed)
+	case decision.Verdict == placement.Forward, c.mode != policy.PlacementPin: // Outside pin, the record was of no use.
+		s.action, s.route = send, t.attempts.entry(c.request.GetName()).begin(c.unchanged())
+	}
+	return s
 }
 
 // needsRecord returns the claim whose record must be written next, or nil.
@@ -110,61 +154,45 @@ func needsRecord(decision placement.Decision, claim *topology.Claim) *topology.C
 	return nil
 }
 
+func withRecord(claim topology.Claim, zone string) *topology.Claim {
+	claim.Annotations = labels.Merge(claim.Annotations, labels.Set{placement.RecordAnnotation: placement.Record(&claim, zone)})
+	return &claim
+}
+
 func resumed(claim *topology.Claim) bool {
 	return claim.Annotations[resumedAnnotation] == claim.Annotations[placement.RecordAnnotation]
 }
 
-// resume marks a claim's record, and reads the claim again whether or not it had changed meanwhile.
-func (p *Provisioner) resume(ctx context.Context, claim *topology.Claim) error {
-	_, err := p.config.annotate(ctx, claim, resumedAnnotation, claim.Annotations[placement.RecordAnnotation])
-	if unlessNotFound(err) != nil && !apierrors.IsConflict(err) {
-		return err
-	}
-	return p.refresh(ctx, claim)
-}
-
-// beingRecorded returns a channel to wait on while one of the claims has a record that may yet fail to be written.
-func (p *Provisioner) beingRecorded(claims []*topology.Claim) <-chan struct{} {
-	for _, claim := range claims {
-		if state := p.claims[claim.UID]; state != nil && state.recording != nil {
-			return state.recording
-		}
-	}
-	return nil
-}
-
-// assume lets other pods' decisions count a record while it is written. It needs the lock held, and returns what to go back to.
-func (p *Provisioner) assume(claim *topology.Claim, zone string) *topology.Claim {
-	assumed := *claim
-	assumed.Annotations = map[string]string{}
-	maps.Copy(assumed.Annotations, claim.Annotations)
-	assumed.Annotations[placement.RecordAnnotation] = placement.Record(claim, zone)
-	state := p.state(claim.UID)
-	before := state.newer
-	state.newer, state.recording = &assumed, make(chan struct{})
-	return before
-}
-
-// record writes what assume has supposed, or takes it back.
-func (p *Provisioner) record(ctx context.Context, claim, before *topology.Claim, decision placement.Decision) error {
+// record writes the record that next has assumed. If the claim has changed meanwhile, it reads the claim instead.
+func (p *Provisioner) record(ctx context.Context, claim *topology.Claim, decision placement.Decision) (bool, error) {
 	written, err := p.config.annotate(ctx, claim, placement.RecordAnnotation, placement.Record(claim, decision.Zone))
-
-	p.lock.Lock()
-	defer p.lock.Unlock()
-	state := p.state(claim.UID)
-	close(state.recording)
-	state.newer, state.recording = before, nil
-	if err != nil {
-		return err
+	p.tracker.endWrite(claim.UID, written)
+	if outdated(err) {
+		return false, p.refresh(ctx, claim)
+	} else if err != nil {
+		return false, err
 	}
-	state.newer, state.clean = written, true
-	if state.attempt != nil {
-		state.attempt.outOfStock = false
-	}
-	p.release(claim.UID)
+	p.release(written)
 	p.config.Events.Emit(written, observe.ZonePinned, "Pinned to %s: %s", decision.Place(), decision.Why)
-	return nil
+	return true, nil
 }
+
+// endWrite replaces an assumed record by the claim as it was written or, with nil, takes it back.
+func (t *tracker) endWrite(uid types.UID, written *topology.Claim) {
+	t.lock.Lock()
+	defer t.lock.Unlock()
+	state := t.claims[uid]
+	close(state.written)
+	if state.assumed = nil; written == nil {
+		return
+	}
+	state.latest, state.ownRecord = newest(state.latest, written), true
+	if state.attempt != nil {
+		state.attempt.stockOut = false
+	}
+}
+
+func outdated(err error) bool { return apierrors.IsConflict(err) || apierrors.IsNotFound(err) }
 
 // refresh reads a claim live.
 func (p *Provisioner) refresh(ctx context.Context, claim *topology.Claim) error {
@@ -175,9 +203,7 @@ func (p *Provisioner) refresh(ctx context.Context, claim *topology.Claim) error 
 	if live == nil || live.UID != claim.UID {
 		return errClaimGone
 	}
-	p.lock.Lock()
-	defer p.lock.Unlock()
-	p.learn(live)
+	p.tracker.learn(live)
 	return nil
 }
 

@@ -23,8 +23,8 @@ type repairer struct {
 	config *Config
 	source topologySource
 	queue  queue[string]
-	// said holds the last Event about each volume that is not repaired. It is nil for a repairer that leaves those to the leader's.
-	said map[string]string
+	// lastEvent holds the last Event about each volume that is not repaired. It is nil for a repairer that leaves those to the leader's.
+	lastEvent map[string]string
 }
 
 func newRepairer(config *Config, source topologySource) *repairer {
@@ -47,12 +47,12 @@ func (r *repairer) repair(ctx context.Context, name string) error {
 		}
 	})
 	if !r.wants(volume) || mode == policy.PlacementOff {
-		delete(r.said, name)
+		delete(r.lastEvent, name)
 		return nil
 	}
 	// The other evidence stands without the driver's, so its failure is only a reason to come back.
 	reported, sourceErr := r.source(ctx, volume)
-	if reported == nil && r.said == nil {
+	if reported == nil && r.lastEvent == nil {
 		return sourceErr
 	}
 	r.config.Cluster.View(func(snapshot *topology.Snapshot) { proof = placement.Prove(snapshot, volume, reported) })
@@ -61,16 +61,16 @@ func (r *repairer) repair(ctx context.Context, name string) error {
 	case proof.Affinity != nil && mode == policy.PlacementPin:
 		return r.write(ctx, volume, proof)
 	case proof.Affinity != nil:
-		r.sayOnce(volume, observe.AffinityRepaired, r.config.auditPrefix()+": not repaired, but pin would add node affinity: "+proof.Why)
+		r.reportOnce(volume, observe.AffinityRepaired, r.config.auditPrefix()+": not repaired, but pin would add node affinity: "+proof.Why)
 	case proof.Why != "":
-		r.sayOnce(volume, observe.ZoneMismatch, "No node affinity is added, because "+proof.Why+". Correct the volume's annotation or label")
+		r.reportOnce(volume, observe.ZoneMismatch, "No node affinity is added, because "+proof.Why+". Correct the volume's annotation or label")
 	}
 	return sourceErr
 }
 
-func (r *repairer) sayOnce(volume *topology.Volume, reason observe.Reason, message string) {
-	if r.said != nil && r.said[volume.Name] != message {
-		r.said[volume.Name] = message
+func (r *repairer) reportOnce(volume *topology.Volume, reason observe.Reason, message string) {
+	if r.lastEvent != nil && r.lastEvent[volume.Name] != message {
+		r.lastEvent[volume.Name] = message
 		r.config.Events.Emit(volume, reason, "%s", message)
 	}
 }

@@ -14,50 +14,50 @@ import (
 )
 
 const (
-	// inventoryLife spares the cloud's API: a listing covers the whole account.
-	inventoryLife    = 10 * time.Minute
-	inventoryPause   = 10 * time.Second
-	inventoryTimeout = 15 * time.Second
+	// diskListLife spares the cloud's API: a listing covers the whole account.
+	diskListLife    = 10 * time.Minute
+	diskListPause   = 10 * time.Second
+	diskListTimeout = 15 * time.Second
 )
 
-// inventory asks a driver that can list its disks where they are.
-type inventory struct {
+// diskList asks a driver that can list its disks where they are.
+type diskList struct {
 	controller csi.ControllerClient
 	disks      map[string][]topology.Term
 	read       time.Time
-	// mute is set once the driver has shown that it lists nothing, or lists disks without their topology.
-	mute bool
+	// useless is set once the driver has shown that it lists nothing, or lists disks without their topology.
+	useless bool
 }
 
-func (i *inventory) topologyOf(ctx context.Context, volume *topology.Volume) ([]topology.Term, error) {
-	if i.controller == nil || i.mute {
+func (l *diskList) topologyOf(ctx context.Context, volume *topology.Volume) ([]topology.Term, error) {
+	if l.controller == nil || l.useless {
 		return nil, nil
 	}
-	terms, listed := i.disks[volume.Handle]
+	terms, listed := l.disks[volume.Handle]
 	// The disk of a volume that is newer than the listing may be newer too.
-	outdated := time.Since(i.read) > inventoryLife || volume.Created.Add(time.Second).After(i.read)
+	outdated := time.Since(l.read) > diskListLife || volume.Created.Add(time.Second).After(l.read)
 	switch {
 	case listed || !outdated:
 		return terms, nil
-	case time.Since(i.read) < inventoryPause:
+	case time.Since(l.read) < diskListPause:
 		return nil, errTooSoon
 	}
-	i.read = time.Now()
-	ctx, cancel := context.WithTimeout(ctx, inventoryTimeout)
+	l.read = time.Now()
+	ctx, cancel := context.WithTimeout(ctx, diskListTimeout)
 	defer cancel()
-	if err := i.list(ctx); status.Code(err) == codes.Unimplemented {
-		i.mute = true
+	if err := l.list(ctx); status.Code(err) == codes.Unimplemented {
+		l.useless = true
 	} else if err != nil {
 		// Only the code: a driver's message is not ours to log.
 		return nil, fmt.Errorf("listing the driver's disks: %s", status.Code(err))
 	}
-	return i.disks[volume.Handle], nil
+	return l.disks[volume.Handle], nil
 }
 
-func (i *inventory) list(ctx context.Context) error {
+func (l *diskList) list(ctx context.Context) error {
 	disks, located := map[string][]topology.Term{}, false
 	for token := ""; ; {
-		page, err := i.controller.ListVolumes(ctx, &csi.ListVolumesRequest{StartingToken: token})
+		page, err := l.controller.ListVolumes(ctx, &csi.ListVolumesRequest{StartingToken: token})
 		if err != nil {
 			return err
 		}
@@ -66,11 +66,11 @@ func (i *inventory) list(ctx context.Context) error {
 			disks[entry.GetVolume().GetVolumeId()], located = terms, located || len(terms) > 0
 		}
 		if len(disks) > 0 && !located {
-			i.mute = true
+			l.useless = true
 			return nil
 		}
 		if token = page.GetNextToken(); token == "" {
-			i.disks = disks
+			l.disks = disks
 			return nil
 		}
 	}

@@ -1,0 +1,195 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
+)
+
+const (
+	// stockOutMemory is how long a zone that was out of stock is avoided.
+	stockOutMemory = time.Minute
+	// attemptMemory outlasts the longest backoff that drivers give the provisioner, 30 minutes.
+	attemptMemory = 2 * time.Hour
+)
+
+// tracker remembers what this process has asked of the driver and written on claims. Each of its methods is one atomic
+// step, and none does I/O.
+type tracker struct {
+	lock     sync.Mutex
+	claims   table[types.UID, claimState]
+	attempts table[string, attempt] // by volume name
+}
+
+// table is a map whose entries are made on first use.
+type table[K comparable, V any] map[K]*V
+
+func (t table[K, V]) entry(key K) *V {
+	if t[key] == nil {
+		t[key] = new(V)
+	}
+	return t[key]
+}
+
+// claimState is what this process knows of a claim that has no volume yet.
+type claimState struct {
+	// latest is the claim as last read or written, which the cache may not show yet.
+	latest *topology.Claim
+	// assumed is the claim with a record that is being written. written is closed when that has ended.
+	assumed *topology.Claim
+	written chan struct{}
+	// ownRecord means that this process wrote the record, so that it has seen every call made under it.
+	ownRecord bool
+	attempt   *attempt
+	// stockOuts holds when each zone was last out of stock.
+	stockOuts map[string]time.Time
+}
+
+// memory returns what decisions must know of the claim beyond its cached copy. Both may be nil.
+func (s *claimState) memory(cached *topology.Claim) placement.Memory {
+	if s == nil {
+		return placement.Memory{}
+	}
+	memory := placement.Memory{Newer: newest(cached, cmp.Or(s.assumed, s.latest))}
+	memory.Movable = s.ownRecord && !resumed(memory.Newer) && s.attempt.movable()
+	for zone, when := range s.stockOuts {
+		// The zone just tried counts however long the provisioner has backed off.
+		if tried := s.attempt.route.pinned; time.Since(when) < stockOutMemory || (memory.Movable && tried != nil && tried.Zone == zone) {
+			memory.Exhausted = append(memory.Exhausted, zone)
+		}
+	}
+	return memory
+}
+
+// newest returns the later of two copies of a claim, or b if that is unknown. Either may be nil.
+func newest(a, b *topology.Claim) *topology.Claim {
+	if a != nil && b != nil {
+		if order, err := resourceversion.CompareResourceVersion(a.ResourceVersion, b.ResourceVersion); err == nil && order > 0 {
+			return a
+		}
+	}
+	return cmp.Or(b, a)
+}
+
+// retry sends a call where its unfinished predecessor went, whatever has become of the claim or the policy. A retry in
+// another zone makes a second disk. It leaves alone what we have never had a hand in.
+func (t *tracker) retry(c *call) (route, bool) {
+	t.lock.Lock()
+	defer t.lock.Unlock()
+	a := t.attempts[c.request.GetName()]
+	if !a.open() || (a.route.pinned == nil && c.mode != policy.PlacementPin) {
+		return route{}, false
+	}
+	return a.begin(a.route), true
+}
+
+// pass sends a call as it came.
+func (t *tracker) pass(c *call) route {
+	t.lock.Lock()
+	defer t.lock.Unlock()
+	return t.attempts.entry(c.request.GetName()).begin(c.unchanged())
+}
+
+// finish notes the driver's answer to a call.
+func (t *tracker) finish(c *call, reported []topology.Term, err error, missed bool) {
+	t.lock.Lock()
+	defer t.lock.Unlock()
+	a := t.attempts[c.request.GetName()]
+	if a.finish(status.Code(err), missed); err == nil {
+		a.reported = reported
+	}
+	if c.Claim == nil {
+		return
+	}
+	state := t.claims.entry(c.Claim.UID)
+	if state.attempt = a; a.stockOut && a.route.pinned != nil {
+		if state.stockOuts == nil {
+			state.stockOuts = map[string]time.Time{}
+		}
+		state.stockOuts[a.route.pinned.Zone] = time.Now()
+	}
+}
+
+// refuse returns the code with which to refuse a call.
+func (t *tracker) refuse(c *call, verdict placement.Verdict) codes.Code {
+	// A class can break after an earlier process has forwarded the claim. No other refusal can follow a usable record.
+	forwardedBefore := verdict == placement.Reject && t.inherited(c)
+	t.lock.Lock()
+	defer t.lock.Unlock()
+	switch a := t.attempts.entry(c.request.GetName()); {
+	case a.diskMayExist || forwardedBefore:
+		return codes.Unavailable
+	case verdict == placement.Reschedule:
+		return codes.ResourceExhausted
+	default:
+		a.held, a.lastCall = c.Claim != nil, time.Now()
+		// This code alone neither silences the claim for minutes, nor outlives it, nor takes its node away.
+		return codes.FailedPrecondition
+	}
+}
+
+func (t *tracker) wasHeld(c *call) bool {
+	t.lock.Lock()
+	defer t.lock.Unlock()
+	a := t.attempts[c.request.GetName()]
+	return a != nil && a.held
+}
+
+// inherited reports whether the claim's record is from another process, and untried by this one.
+func (t *tracker) inherited(c *call) bool {
+	if c.Claim == nil {
+		return false
+	}
+	t.lock.Lock()
+	defer t.lock.Unlock()
+	_, recorded := placement.RecordedZone(c.Claim)
+	state := t.claims[c.Claim.UID]
+	return recorded && !t.attempts[c.request.GetName()].forwarded() && (state == nil || !state.ownRecord)
+}
+
+// learn keeps a claim that was read live.
+func (t *tracker) learn(claim *topology.Claim) {
+	t.lock.Lock()
+	defer t.lock.Unlock()
+	state := t.claims.entry(claim.UID)
+	state.latest = newest(state.latest, claim)
+}
+
+// reported returns the topology that the driver gave when it made a volume through this replica.
+func (t *tracker) reported(_ context.Context, volume *topology.Volume) ([]topology.Term, error) {
+	t.lock.Lock()
+	defer t.lock.Unlock()
+	if a := t.attempts[volume.Name]; a != nil {
+		return a.reported, nil
+	}
+	return nil, nil
+}
+
+// forgetOld drops what no retry can need any more.
+func (t *tracker) forgetOld(snapshot *topology.Snapshot) {
+	t.lock.Lock()
+	defer t.lock.Unlock()
+	idleFor := func(a *attempt, long time.Duration) bool { return a.inFlight == 0 && time.Since(a.lastCall) > long }
+	maps.DeleteFunc(t.attempts, func(name string, a *attempt) bool {
+		return idleFor(a, attemptMemory) || (idleFor(a, time.Minute) && snapshot.Volume(name) != nil)
+	})
+	for uid, state := range t.claims {
+		if claim := snapshot.ClaimByUID(uid); (claim == nil || claim.Volume != "") && state.assumed == nil {
+			delete(t.claims, uid)
+		} else if state.attempt != nil && idleFor(state.attempt, attemptMemory) {
+			// Its history goes with the attempt, so the record can no longer be shown safe to replace.
+			state.ownRecord = false
+		}
+	}
+}
