@@ -24,7 +24,7 @@ type Attach struct {
 func AttachOf(snapshot *topology.Snapshot, attachment *topology.Attachment) Attach {
 	attach := Attach{Disk: snapshot.DiskOf(attachment), NodeID: evacuation.NodeID(snapshot, attachment)}
 	if volume := snapshot.Volume(attachment.Volume); volume != nil {
-		attach.VolumeContext = volume.Attributes
+		attach.VolumeContext, attach.MultiNode = volume.Attributes, !volume.SingleNode
 	}
 	return attach
 }
@@ -41,7 +41,8 @@ type Hold struct {
 func Guard(snapshot *topology.Snapshot, attach Attach, timeout time.Duration, now time.Time) (Hold, bool) {
 	attachments := snapshot.AttachmentsOf(attach.Disk)
 	for _, own := range attachments {
-		if !own.Attached && !own.Deleting() && evacuation.NodeID(snapshot, own) == attach.NodeID {
+		// One that is being deleted stands for its successor, which the cache may not show yet.
+		if (!own.Attached || own.Deleting()) && evacuation.NodeID(snapshot, own) == attach.NodeID {
 			if until := closedTo(snapshot, own); until != "" {
 				return Hold{subjectOf(snapshot, own), until}, true
 			}

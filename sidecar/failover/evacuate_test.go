@@ -180,7 +180,8 @@ func TestAttachesUnderWay(t *testing.T) {
 	}
 	scenario(t, "one that Kubernetes has seen through goes at once", func(r *rig) {
 		r.start()
-		r.put(young(true), listing())
+		r.put(young(true))
+		r.put(listing())
 		r.expect(0, detach, forceDelete)
 	})
 	scenario(t, "one that it waits for is left until it gives up", func(r *rig) {

@@ -74,6 +74,7 @@ func (r *rig) addDeadNode(name, workload string) {
 		&v1.PersistentVolumeClaim{ObjectMeta: named("ns", workload), Spec: v1.PersistentVolumeClaimSpec{VolumeName: workload}},
 		&v1.PersistentVolume{ObjectMeta: named("", workload), Spec: v1.PersistentVolumeSpec{
 			PersistentVolumeSource: v1.PersistentVolumeSource{CSI: &v1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: workload}},
+			AccessModes:            []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce},
 			ClaimRef:               &v1.ObjectReference{Namespace: "ns", Name: workload},
 		}},
 		attachment(workload, name), pod(workload, workload, name))
