@@ -8,13 +8,11 @@ import (
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
-	"sigs.k8s.io/yaml"
 
-	"github.com/csi-zonekeeper/csi-zonekeeper/deploy"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
 )
 
 // checkRights names each missing right now, and not in the middle of the failover that needs it. It looks again until
@@ -49,19 +47,11 @@ func (s *sidecar) checkRights(ctx context.Context) {
 }
 
 func (s *sidecar) missingRights(ctx context.Context, file string) (name string, missing []string, err error) {
-	manifest, err := deploy.Role(file)
+	name, rights, err := config.Rights(file, s.leaseNamespace())
 	if err != nil {
 		return "", nil, err
 	}
-	var role rbacv1.Role
-	if err := yaml.Unmarshal(manifest, &role); err != nil {
-		return "", nil, err
-	}
-	namespace := metav1.NamespaceAll
-	if role.Kind == "Role" {
-		namespace = s.leaseNamespace()
-	}
-	for _, right := range rightsOf(role.Rules, namespace) {
+	for _, right := range rights {
 		review, err := s.clients.events.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,
 			&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &right}}, metav1.CreateOptions{})
 		if err != nil {
@@ -71,20 +61,5 @@ func (s *sidecar) missingRights(ctx context.Context, file string) (name string, 
 			missing = append(missing, fmt.Sprintf("%s %s", right.Verb, schema.GroupResource{Group: right.Group, Resource: path.Join(right.Resource, right.Subresource)}))
 		}
 	}
-	return role.Kind + "/" + role.Name, missing, nil
-}
-
-func rightsOf(rules []rbacv1.PolicyRule, namespace string) []authorizationv1.ResourceAttributes {
-	var rights []authorizationv1.ResourceAttributes
-	for _, rule := range rules {
-		for _, group := range rule.APIGroups {
-			for _, resource := range rule.Resources {
-				for _, verb := range rule.Verbs {
-					resource, subresource, _ := strings.Cut(resource, "/")
-					rights = append(rights, authorizationv1.ResourceAttributes{Namespace: namespace, Group: group, Resource: resource, Subresource: subresource, Verb: verb})
-				}
-			}
-		}
-	}
-	return rights
+	return name, missing, nil
 }

@@ -5,6 +5,11 @@ import (
 	"slices"
 	"strings"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/deploy"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
 
@@ -22,6 +27,33 @@ func (o *Options) Roles() []string {
 	need("unattended", o.Fencing.On.Unresponsive())
 	need("leader-election", o.LeaderElection)
 	return roles
+}
+
+// Rights returns the kind and name of one of the Roles, and each right that it gives.
+func Rights(file, leaseNamespace string) (name string, rights []authorizationv1.ResourceAttributes, err error) {
+	manifest, err := deploy.Role(file)
+	if err != nil {
+		return "", nil, err
+	}
+	var role rbacv1.Role
+	if err := yaml.Unmarshal(manifest, &role); err != nil {
+		return "", nil, err
+	}
+	var right authorizationv1.ResourceAttributes
+	if role.Kind == "Role" {
+		right.Namespace = leaseNamespace
+	}
+	for _, rule := range role.Rules {
+		for _, right.Group = range rule.APIGroups {
+			for _, resource := range rule.Resources {
+				right.Resource, right.Subresource, _ = strings.Cut(resource, "/")
+				for _, right.Verb = range rule.Verbs {
+					rights = append(rights, right)
+				}
+			}
+		}
+	}
+	return role.Kind + "/" + role.Name, rights, nil
 }
 
 var notInLeaseNames = regexp.MustCompile(`[^a-z0-9-]`)
