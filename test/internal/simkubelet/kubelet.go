@@ -160,6 +160,9 @@ func (k *Kubelet) cutOff(port behaviour) {
 // HidePort makes connections to the kubelet's port time out whatever the machine does, as a network policy would.
 func (k *Kubelet) HidePort(hidden bool) { k.port.hide(hidden) }
 
+// Connections counts those that the kubelet's port has accepted.
+func (k *Kubelet) Connections() int { return int(k.port.accepted.Load()) }
+
 // SetClockSkew adds skew to the times in the node's Lease and conditions.
 func (k *Kubelet) SetClockSkew(skew time.Duration) { k.skew.Store(int64(skew)) }
 

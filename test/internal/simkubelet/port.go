@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -23,6 +24,7 @@ const (
 // port is the kubelet's port, on loopback.
 type port struct {
 	proc.Port
+	accepted atomic.Int32
 
 	mu               sync.Mutex
 	machine, shown   behaviour // They differ while the port is hidden or released.
@@ -86,6 +88,7 @@ func (p *port) listen() error {
 			if err != nil {
 				return
 			}
+			p.accepted.Add(1)
 			_ = connection.Close()
 		}
 	}()

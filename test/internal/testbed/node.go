@@ -149,6 +149,9 @@ func (n *Node) CrashKubelet() { n.kubelet.Crash() }
 // HidePort makes connections to the kubelet's port time out whatever the machine does, as a network policy would.
 func (n *Node) HidePort(hidden bool) { n.kubelet.HidePort(hidden) }
 
+// PortConnections counts the connections that the kubelet's port has accepted.
+func (n *Node) PortConnections() int { return n.kubelet.Connections() }
+
 // SetClockSkew adds skew to the times that the kubelet writes from now on. A slow clock has a negative skew.
 func (n *Node) SetClockSkew(skew time.Duration) { n.kubelet.SetClockSkew(skew) }
 
