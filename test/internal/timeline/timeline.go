@@ -11,8 +11,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
@@ -50,9 +52,20 @@ type Timeline struct {
 
 // Record follows the world's pods and attachments until ctx ends or Stop is called.
 func Record(ctx context.Context, w *testbed.World, node string) *Timeline {
+	l, err := Watch(ctx, w.Client, w.Namespace, w.Driver, node)
+	w.Must(err)
+	return l
+}
+
+// Watch is Record for a namespace's pods and a driver's attachments in any cluster.
+func Watch(ctx context.Context, client kubernetes.Interface, namespace, driver, node string) (*Timeline, error) {
+	pods, err := client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
 	ctx, stop := context.WithCancel(ctx)
-	l := &Timeline{Stop: stop, driver: w.Driver, node: node, old: map[types.UID]bool{}, reached: map[Stage]map[types.UID]time.Time{}}
-	for _, pod := range w.Pods() {
+	l := &Timeline{Stop: stop, driver: driver, node: node, old: map[types.UID]bool{}, reached: map[Stage]map[types.UID]time.Time{}}
+	for _, pod := range pods.Items {
 		l.old[pod.UID] = true
 	}
 	handler := cache.ResourceEventHandlerFuncs{
@@ -60,13 +73,12 @@ func Record(ctx context.Context, w *testbed.World, node string) *Timeline {
 		UpdateFunc: func(_, object any) { l.see(object, false) },
 		DeleteFunc: func(object any) { l.see(object, true) },
 	}
-	factory := informers.NewSharedInformerFactoryWithOptions(w.Client, 0, informers.WithNamespace(w.Namespace))
+	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(namespace))
 	_, podsErr := factory.Core().V1().Pods().Informer().AddEventHandler(handler)
 	_, attachmentsErr := factory.Storage().V1().VolumeAttachments().Informer().AddEventHandler(handler)
-	w.Must(errors.Join(podsErr, attachmentsErr))
 	factory.Start(ctx.Done())
 	factory.WaitForCacheSync(ctx.Done())
-	return l
+	return l, errors.Join(podsErr, attachmentsErr)
 }
 
 func (l *Timeline) see(object any, gone bool) {
