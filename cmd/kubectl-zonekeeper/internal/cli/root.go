@@ -80,7 +80,7 @@ The exit status is 0 for healthy, 1 for findings, and 2 for could not tell or an
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newExplain(), newCheck(), newPlan(), newFence(), newUnfence(), inject.NewInjectCommand(), inject.NewUninjectCommand())
+	root.AddCommand(newExplain(), newCheck(), newPlan(), newMove(), newFence(), newUnfence(), inject.NewInjectCommand(), inject.NewUninjectCommand())
 	root.AddCommand(newVersion())
 	return root
 }

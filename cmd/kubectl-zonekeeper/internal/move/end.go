@@ -1,0 +1,166 @@
+package move
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// Rollback turns the move round. The step is idle if it has been, and Failed if the old disks cannot be used.
+func (v *View) Rollback() Step {
+	switch {
+	case v.Move.Abandoned != "":
+		return Step{}
+	case v.Move.Phase == Finishing:
+		return failed("--finish has begun to give up the old disk")
+	case !v.Move.Switched():
+		return v.abandon("--rollback was given")
+	}
+	return sequence(v.each(v.canReturn), v.podsComeBack, func() Step { return v.abandon("--rollback was given") })
+}
+
+func (v *View) canReturn(d Disk) Step {
+	volume := v.Volumes[d.Old]
+	if step := v.reserve(d, d.Old); step.Failed != "" {
+		return step
+	}
+	if pods := v.users([]string{d.name(parkingClaim)}); len(pods) > 0 {
+		return failed("pod %s uses the old disk. Delete it first", pods[0].Name)
+	}
+	if why := templateMismatch(v.StatefulSets, d.Claim, volume); why != "" {
+		return failed("%s", why)
+	}
+	return Step{}
+}
+
+// Finish begins to give up the disks that are not in use. The step is idle if that has begun, and Failed if it may not.
+func (v *View) Finish() Step {
+	switch {
+	case v.Move.Phase == Finishing:
+		return Step{}
+	case !v.Move.AtRest():
+		return failed("the move is not complete, so the old disk may be the only one with the data")
+	}
+	return v.enter(Finishing)()
+}
+
+// Spare returns the PV that --finish gives up, and whether its disk is then deleted. That takes the Delete policy, and
+// a PVC that is bound to the other PV: without one, the spare may be the last copy.
+func (v *View) Spare(d Disk) (name string, deleted bool) {
+	name, other, holder := d.Old, d.New, d.name(parkingClaim)
+	if v.Move.Abandoned != "" {
+		name, other, holder = d.New, d.Old, d.name(spareClaim)
+	}
+	return name, d.ReclaimPolicy == v1.PersistentVolumeReclaimDelete && v.claimOf(v.Volumes[name]) == holder && v.inUse(d, other)
+}
+
+func (v *View) switchBack() Step {
+	if !v.Move.held() {
+		return titled("Clean up", v.enter(CleaningUp))()
+	}
+	return titled("Switch the PVC back to the old disk",
+		v.saveClaims, v.hold(oldVolume), v.stopPods, v.rebind(oldVolume, newVolume), v.enter(Restarting))()
+}
+
+// restart does not wait for a pod that did not run on the old disk before.
+func (v *View) restart() Step {
+	return titled("Start the pod on the old disk", func() Step {
+		if step := v.podsRun(); v.Move.WasReady || len(step.Retries) > 0 {
+			return step
+		}
+		return Step{}
+	}, v.tidyWorkloads, v.enter(CleaningUp))()
+}
+
+func (v *View) cleanUp() Step {
+	end := v.forget
+	if v.Move.Switched() {
+		end = v.enter(RolledBack)
+	}
+	return titled("Clean up", v.dropTemporaries(), end)()
+}
+
+func (v *View) finish() Step {
+	return titled("Clean up", v.dropTemporaries(), v.each(func(d Disk) Step {
+		if name, deleted := v.Spare(d); deleted && name == d.New {
+			return patch(v.Volumes[name], d.withItsPolicy)
+		}
+		return Step{}
+	}), v.forget)()
+}
+
+// dropTemporaries deletes nothing before what depends on it has gone.
+func (v *View) dropTemporaries() stage {
+	return v.each(
+		v.dropClaim(rehearsalClaim), v.dropClaim(stagingClaim), v.claimGone(rehearsalClaim), v.claimGone(stagingClaim),
+		v.dropSnapshots, v.dropClaim(parkingClaim), v.claimGone(parkingClaim),
+		func(d Disk) Step {
+			return sequence(drop(v.SnapshotClasses[d.SnapshotClass.Name]), drop(v.StorageClasses[d.StorageClass.Name]))
+		})
+}
+
+func drop(object *unstructured.Unstructured) stage {
+	return func() Step {
+		if object == nil || terminating(object) {
+			return Step{}
+		}
+		return write(Delete, object)
+	}
+}
+
+func (v *View) dropClaim(r role) func(Disk) Step {
+	return func(d Disk) Step {
+		switch claim := v.Claims[d.name(r)]; {
+		case claim == nil || terminating(claim):
+			return Step{}
+		case claim.Spec.VolumeName == "" && v.provisioningError(claim) == "":
+			// The provisioner needs the class and the snapshot to learn of a disk that is being made, and to delete it.
+			return waiting("the driver to finish the disk of PVC %s, so that it can be deleted", claim.Name)
+		default:
+			return write(Delete, claim)
+		}
+	}
+}
+
+func (v *View) claimGone(r role) func(Disk) Step {
+	return func(d Disk) Step {
+		if claim := v.Claims[d.name(r)]; claim != nil {
+			return waiting("PVC %s to go, which has the finalizers %v", claim.Name, claim.Finalizers)
+		}
+		return Step{}
+	}
+}
+
+// dropSnapshots waits only for those that are not ready, since csi-snapshotter needs the class to see them to an end.
+func (v *View) dropSnapshots(d Disk) Step {
+	var step Step
+	for _, r := range []role{lastSnapshot, catchUpSnapshot, firstSnapshot} {
+		snapshot := v.Snapshots[d.name(r)]
+		step.Writes = append(step.Writes, drop(snapshot)().Writes...)
+		if snapshot != nil && !StatusOf(snapshot).Ready {
+			step.Waiting = "VolumeSnapshot " + snapshot.GetName() + " to be deleted"
+		}
+	}
+	return step
+}
+
+// forget hands the old PVs back, the one with the record last.
+func (v *View) forget() Step {
+	var step Step
+	for _, d := range slices.Backward(v.Move.Disks) {
+		volume := v.Volumes[d.Old]
+		if volume == nil || volume.Labels[Label] != v.Move.ID && d.Old != v.Move.Disks[0].Old {
+			continue
+		}
+		step.Writes = append(step.Writes, patch(volume, func(volume *v1.PersistentVolume) {
+			if spare, deleted := v.Spare(d); v.inUse(d, d.Old) || deleted && spare == d.Old {
+				d.withItsPolicy(volume)
+			}
+			delete(volume.Labels, Label)
+			delete(volume.Annotations, RecordAnnotation)
+			delete(volume.Annotations, RunnerAnnotation)
+		}).Writes...)
+	}
+	return step
+}

@@ -1,0 +1,88 @@
+package move
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// Begun returns the moves under way that a request is about. An empty namespace stands for all.
+func (p *Planner) Begun(r Request) []Move {
+	claims := []string{r.Claim}
+	pod := p.snapshot.Pod(r.key(r.Pod))
+	if pod != nil {
+		claims = pod.Claims
+	}
+	return slices.DeleteFunc(slices.Clone(p.moves), func(m Move) bool {
+		if r.Pod == "" && r.Claim == "" {
+			return r.Namespace != "" && r.Namespace != m.Namespace || !slices.ContainsFunc(m.Disks, func(d Disk) bool { return d.From == r.From })
+		}
+		return (pod != nil || !m.HasPod(r.Namespace, r.Pod)) && !slices.ContainsFunc(claims, func(claim string) bool { return m.Has(r.Namespace, claim) })
+	})
+}
+
+// Unreadable returns what is wrong with the records that Begun cannot return, or nil.
+func (p *Planner) Unreadable() error { return p.unreadable }
+
+// Exists reports whether the pod or PVC of a request does.
+func (p *Planner) Exists(r Request) bool {
+	return p.pods[r.key(r.Pod)] != nil || p.claims[r.key(r.Claim)] != nil
+}
+
+// NamespaceOf finds the pod or PVC of a request in a dump, which has no current namespace.
+func (p *Planner) NamespaceOf(r Request) (string, error) {
+	found := sets.New[string]()
+	for key := range p.claims {
+		if r.Namespace = key.Namespace; !found.Has(r.Namespace) && (p.Exists(r) || len(p.Begun(r)) > 0) {
+			found.Insert(r.Namespace)
+		}
+	}
+	switch names := sets.List(found); len(names) {
+	case 0:
+		return "", fmt.Errorf("the input has no %s in a namespace with PVCs", r.Subject())
+	case 1:
+		return names[0], nil
+	default:
+		return "", fmt.Errorf("there is a %s in each of the namespaces %s: choose one with -n", r.Subject(), strings.Join(names, ", "))
+	}
+}
+
+// CheckZone returns an error for a zone that no node or PV is in, so that a typing error does not pass for an empty zone.
+func (p *Planner) CheckZone(zone string) error {
+	known := sets.KeySet(p.snapshot.Zones("", v1.LabelTopologyZone).Nodes())
+	for class := range p.snapshot.Classes() {
+		known = known.Union(sets.KeySet(p.zones(class.Driver).Nodes()))
+	}
+	for claim := range p.snapshot.Claims() {
+		if in, found := p.zoneOf(claim); found {
+			known.Insert(in)
+		}
+	}
+	if known.Has(zone) || len(known) == 0 {
+		return nil
+	}
+	return fmt.Errorf("no node or disk is in zone %s. The zones are %s", zone, strings.Join(sets.List(known), ", "))
+}
+
+// View returns what the inventory shows of a move. That is enough to ask about an ending, but not for Next.
+func (p *Planner) View(m Move) *View {
+	v := &View{Move: m, Volumes: map[string]*v1.PersistentVolume{}, Claims: map[string]*v1.PersistentVolumeClaim{}, StatefulSets: p.sets[m.Namespace]}
+	for volume := range maps.Values(p.volumes) {
+		v.Volumes[volume.Name] = volume
+	}
+	for key, claim := range p.claims {
+		if key.Namespace == m.Namespace {
+			v.Claims[key.Name] = claim
+		}
+	}
+	for key, pod := range p.pods {
+		if key.Namespace == m.Namespace {
+			v.Pods = append(v.Pods, *pod)
+		}
+	}
+	return v
+}
