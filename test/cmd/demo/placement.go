@@ -12,8 +12,8 @@ import (
 const zoneBoundPods = 12
 
 // showPlacement returns how many pods run.
-func (d *demo) showPlacement(prefix string, parameters ...string) int {
-	fmt.Printf("Creating %d pods, each bound to a zone and with a new disk.\n\n", zoneBoundPods)
+func (d demo) showPlacement(prefix string, parameters ...string) int {
+	fmt.Printf("Creating %d pods, each of which must run in one zone and has a new PVC.\n\n", zoneBoundPods)
 	classes := []*storagev1.StorageClass{
 		d.Class(prefix+"-delayed", testbed.WaitForConsumer, parameters...),
 		d.Class(prefix+"-immediate", testbed.Immediate, parameters...),
@@ -22,13 +22,15 @@ func (d *demo) showPlacement(prefix string, parameters ...string) int {
 	classOf := func(i int) *storagev1.StorageClass { return classes[i*len(classes)/zoneBoundPods] }
 	pods := make([]*corev1.Pod, zoneBoundPods)
 	for i := range pods {
-		name := fmt.Sprintf("%s-%d", prefix, i+1)
+		// A name that ended in "-1" would be spread over the zones like a StatefulSet's, in step with the pods.
+		letter := string(rune('a' + i%3))
+		name := fmt.Sprintf("%s-%s%d", prefix, letter, i/3+1)
 		pods[i] = d.Pod(name, name)
-		pods[i].Spec.NodeSelector = testbed.InZone(fmt.Sprintf("zone-%c", 'a'+i%3))
+		pods[i].Spec.NodeSelector = testbed.InZone(d.Zone(letter))
 		d.Create(d.Claim(name, classOf(i)), pods[i])
 	}
 
-	const row = "  %-10s %-21s %-9s %-10s %s\n"
+	const row = "  %-10s %-21s %-14s %-14s %s\n"
 	fmt.Printf(row, "POD", "BINDING MODE", "POD ZONE", "DISK ZONE", "STATE")
 	running := 0
 	for i, pod := range pods {
@@ -38,8 +40,7 @@ func (d *demo) showPlacement(prefix string, parameters ...string) int {
 			d.WaitRunning(pod.Name)
 			running++
 		} else {
-			d.WaitEvent(pod.Name, "FailedScheduling", "affinity")
-			state = string(d.GetPod(pod.Name).Status.Phase) + ": no node can reach its disk"
+			state = string(d.GetPod(pod.Name).Status.Phase) + ": its disk is in another zone"
 		}
 		fmt.Printf(row, pod.Name, *classOf(i).VolumeBindingMode, podZone, diskZone, state)
 	}

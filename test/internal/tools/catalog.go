@@ -19,6 +19,7 @@ var workingTree = map[string]string{
 	"csi-zonekeeper":     "cmd/csi-zonekeeper",
 	"kubectl-zonekeeper": "cmd/kubectl-zonekeeper",
 	"isolate":            "test/cmd/isolate",
+	"demo":               "test/cmd/demo",
 }
 
 func catalog(kubernetes string) map[string]program {
