@@ -7,4 +7,4 @@ runtime: subprocess
 runtimeConfig:
   platformCommand:
     - command: kubectl-zonekeeper
-      args: [inject, -f, "-"]
+      args: [inject, --helm-plugin, -f, "-"]

@@ -1,24 +1,79 @@
-# Adds csi-zonekeeper to the upstream manifests of the Azure Disk driver.
+# Written by kubectl zonekeeper inject -o kustomize. It needs kustomize 5.7 or kubectl 1.34.
+# Containers and flags are found by name, and a limit that is high enough already stays as it is.
+#
+# Name the image in your own kustomization:
+#   images: [{name: csi-zonekeeper, newName: registry.example.com/csi-zonekeeper, newTag: v1}]
+# Until then the build fails with "cannot decode !!str `csi-zonekeeper` as a !!int".
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
-  - ../rbac
+- rbac.yaml
 patches:
-  - target: {kind: Deployment, name: csi-azuredisk-controller}
-    path: sidecar.yaml
-  - target: {kind: "(Cluster)?RoleBinding", name: csi-zonekeeper-.*}
-    patch: |
-      - op: add
-        path: /subjects
-        value: [{kind: ServiceAccount, name: csi-azuredisk-controller-sa, namespace: kube-system}]
-  - target: {kind: "Role(Binding)?", name: csi-zonekeeper-.*}
-    patch: |
-      - {op: add, path: /metadata/namespace, value: kube-system}
-# Flags are found by name, so the driver's other flags and the order of its containers may change.
+- target:
+    kind: Deployment
+    name: csi-azuredisk-controller
+  patch: |
+    - op: add
+      path: /spec/template/spec/containers/-
+      value:
+        name: csi-zonekeeper
+        args:
+        - --csi-address=/csi/csi.sock
+        - --listen-address=/csi/zonekeeper.sock
+        - --health-endpoint=:29461
+        - --http-endpoint=:29462
+        - --leader-election
+        ports:
+        - name: zonekeeper-grpc
+          containerPort: 29461
+          protocol: TCP
+        - name: zonekeeper-http
+          containerPort: 29462
+          protocol: TCP
+        resources:
+          limits:
+            memory: 512Mi
+          requests:
+            cpu: 10m
+            memory: 64Mi
+        volumeMounts:
+        - name: socket-dir
+          mountPath: /csi
+        livenessProbe:
+          grpc:
+            port: 29461
+            service: ""
+          timeoutSeconds: 5
+          periodSeconds: 10
+          failureThreshold: 6
+        readinessProbe:
+          grpc:
+            port: 29461
+            service: ready
+          timeoutSeconds: 5
+          periodSeconds: 10
+          failureThreshold: 3
+        terminationMessagePolicy: FallbackToLogsOnError
+        securityContext:
+          capabilities:
+            drop:
+            - ALL
+          runAsUser: 0
+          runAsNonRoot: false
+          readOnlyRootFilesystem: true
+          allowPrivilegeEscalation: false
+          seccompProfile:
+            type: RuntimeDefault
+        image: 0
 replacements:
-  - sourceValue: /csi/zonekeeper.sock
-    targets:
-      - select: {kind: Deployment, name: csi-azuredisk-controller}
-        fieldPaths:
-          - spec.template.spec.containers.[name=^csi-(provisioner|attacher|resizer|snapshotter)$].args.[=-csi-address=]
-        options: {delimiter: "=", index: 1}
+- sourceValue: /csi/zonekeeper.sock
+  targets:
+  - select: {kind: Deployment, name: csi-azuredisk-controller}
+    fieldPaths:
+    - spec.template.spec.containers.[name=^(csi-provisioner|csi-attacher|csi-snapshotter|csi-resizer)$].args.[=^--?csi-address=]
+    options: {delimiter: =, index: 1}
+- sourceValue: csi-zonekeeper
+  targets:
+  - select: {kind: Deployment, name: csi-azuredisk-controller}
+    fieldPaths:
+    - spec.template.spec.containers.[name=^(csi-zonekeeper)$].image

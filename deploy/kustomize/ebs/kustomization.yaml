@@ -1,42 +1,142 @@
-# Adds csi-zonekeeper to the upstream manifests of the AWS EBS driver.
+# Written by kubectl zonekeeper inject -o kustomize. It needs kustomize 5.7 or kubectl 1.34.
+# Containers and flags are found by name, and a limit that is high enough already stays as it is.
+#
+# Name the image in your own kustomization:
+#   images: [{name: csi-zonekeeper, newName: registry.example.com/csi-zonekeeper, newTag: v1}]
+# Until then the build fails with "cannot decode !!str `csi-zonekeeper` as a !!int".
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
-  - ../rbac
+- rbac.yaml
 patches:
-  - target: {kind: Deployment, name: ebs-csi-controller}
-    path: sidecar.yaml
-  - target: {kind: "(Cluster)?RoleBinding", name: csi-zonekeeper-.*}
-    patch: |
-      - op: add
-        path: /subjects
-        value: [{kind: ServiceAccount, name: ebs-csi-controller-sa, namespace: kube-system}]
-  - target: {kind: "Role(Binding)?", name: csi-zonekeeper-.*}
-    patch: |
-      - {op: add, path: /metadata/namespace, value: kube-system}
-# Flags are found by name, so the driver's other flags and the order of its containers may change.
+- target:
+    kind: Deployment
+    name: ebs-csi-controller
+  patch: |
+    - op: add
+      path: /spec/template/spec/containers/-
+      value:
+        name: csi-zonekeeper
+        args:
+        - --csi-address=/var/lib/csi/sockets/pluginproxy/csi.sock
+        - --listen-address=/var/lib/csi/sockets/pluginproxy/zonekeeper.sock
+        - --health-endpoint=:28471
+        - --http-endpoint=:28472
+        - --leader-election
+        ports:
+        - name: zonekeeper-grpc
+          containerPort: 28471
+          protocol: TCP
+        - name: zonekeeper-http
+          containerPort: 28472
+          protocol: TCP
+        resources:
+          limits:
+            memory: 512Mi
+          requests:
+            cpu: 10m
+            memory: 64Mi
+        volumeMounts:
+        - name: socket-dir
+          mountPath: /var/lib/csi/sockets/pluginproxy
+        livenessProbe:
+          grpc:
+            port: 28471
+            service: ""
+          timeoutSeconds: 5
+          periodSeconds: 10
+          failureThreshold: 6
+        readinessProbe:
+          grpc:
+            port: 28471
+            service: ready
+          timeoutSeconds: 5
+          periodSeconds: 10
+          failureThreshold: 3
+        terminationMessagePolicy: FallbackToLogsOnError
+        securityContext:
+          capabilities:
+            drop:
+            - ALL
+          runAsUser: 1000
+          runAsGroup: 1000
+          runAsNonRoot: true
+          readOnlyRootFilesystem: true
+          allowPrivilegeEscalation: false
+          seccompProfile:
+            type: RuntimeDefault
+        image: 0
+    - op: add
+      path: /spec/template/spec/containers/-
+      value:
+        args:
+        - flag=value=zonekeeper-placeholder
+        name: zonekeeper-placeholder
 replacements:
-  - sourceValue: /var/lib/csi/sockets/pluginproxy/zonekeeper.sock
-    targets:
-      - select: {kind: Deployment, name: ebs-csi-controller}
-        fieldPaths:
-          - spec.template.spec.containers.[name=^csi-(provisioner|attacher|resizer|snapshotter)$].args.[=-csi-address=]
-        options: {delimiter: "=", index: 1}
-  - sourceValue: "200"
-    targets:
-      - select: {kind: Deployment, name: ebs-csi-controller}
-        fieldPaths:
-          - spec.template.spec.containers.[name=csi-attacher].args.[=--kube-api-qps=]
-        options: {delimiter: "=", index: 1, create: true}
-  - sourceValue: "400"
-    targets:
-      - select: {kind: Deployment, name: ebs-csi-controller}
-        fieldPaths:
-          - spec.template.spec.containers.[name=csi-attacher].args.[=--kube-api-burst=]
-        options: {delimiter: "=", index: 1, create: true}
-  - sourceValue: "500"
-    targets:
-      - select: {kind: Deployment, name: ebs-csi-controller}
-        fieldPaths:
-          - spec.template.spec.containers.[name=csi-attacher].args.[=--worker-threads=]
-        options: {delimiter: "=", index: 1, create: true}
+- sourceValue: /var/lib/csi/sockets/pluginproxy/zonekeeper.sock
+  targets:
+  - select: {kind: Deployment, name: ebs-csi-controller}
+    fieldPaths:
+    - spec.template.spec.containers.[name=^(csi-provisioner|csi-attacher|csi-snapshotter|csi-resizer)$].args.[=^--?csi-address=]
+    options: {delimiter: =, index: 1}
+- sourceValue: --worker-threads
+  targets:
+  - select: {kind: Deployment, name: ebs-csi-controller}
+    fieldPaths:
+    - spec.template.spec.containers.[name=^(csi-attacher|zonekeeper-placeholder)$].args.[=^--?worker-threads(=|$)|zonekeeper-placeholder]
+    options: {delimiter: =, index: 0, create: true}
+- sourceValue: "500"
+  targets:
+  - select: {kind: Deployment, name: ebs-csi-controller}
+    fieldPaths:
+    - spec.template.spec.containers.[name=^(csi-attacher|zonekeeper-placeholder)$].args.[=^--?worker-threads=([1-4]?\d?\d|500)$|zonekeeper-placeholder]
+    options: {delimiter: =, index: 1}
+- sourceValue: --kube-api-burst
+  targets:
+  - select: {kind: Deployment, name: ebs-csi-controller}
+    fieldPaths:
+    - spec.template.spec.containers.[name=^(csi-attacher|zonekeeper-placeholder)$].args.[=^--?kube-api-burst(=|$)|zonekeeper-placeholder]
+    options: {delimiter: =, index: 0, create: true}
+- sourceValue: "400"
+  targets:
+  - select: {kind: Deployment, name: ebs-csi-controller}
+    fieldPaths:
+    - spec.template.spec.containers.[name=^(csi-attacher|zonekeeper-placeholder)$].args.[=^--?kube-api-burst=([1-3]?\d?\d|400)$|zonekeeper-placeholder]
+    options: {delimiter: =, index: 1}
+- sourceValue: --kube-api-qps
+  targets:
+  - select: {kind: Deployment, name: ebs-csi-controller}
+    fieldPaths:
+    - spec.template.spec.containers.[name=^(csi-attacher|zonekeeper-placeholder)$].args.[=^--?kube-api-qps(=|$)|zonekeeper-placeholder]
+    options: {delimiter: =, index: 0, create: true}
+- sourceValue: "200"
+  targets:
+  - select: {kind: Deployment, name: ebs-csi-controller}
+    fieldPaths:
+    - spec.template.spec.containers.[name=^(csi-attacher|zonekeeper-placeholder)$].args.[=^--?kube-api-qps=(1?\d?\d(\x2e\d+)?|200)$|zonekeeper-placeholder]
+    options: {delimiter: =, index: 1}
+- sourceValue: csi-zonekeeper
+  targets:
+  - select: {kind: Deployment, name: ebs-csi-controller}
+    fieldPaths:
+    - spec.template.spec.containers.[name=^(csi-zonekeeper)$].image
+transformers:
+- |
+  apiVersion: builtin
+  kind: PatchTransformer
+  metadata:
+    name: ebs-csi-controller
+  patch: |
+    apiVersion: apps/v1
+    kind: Deployment
+    metadata:
+      name: ebs-csi-controller
+    spec:
+      template:
+        spec:
+          containers:
+          - $patch: delete
+            name: zonekeeper-placeholder
+  target:
+    kind: Deployment
+    name: ebs-csi-controller

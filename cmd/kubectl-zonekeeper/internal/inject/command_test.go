@@ -37,6 +37,15 @@ func execute(cmd *cobra.Command, in string, args ...string) result {
 	return result{out.String(), report.String(), err}
 }
 
+// withImage returns inject with a default for --image.
+func withImage() *cobra.Command {
+	cmd := NewInjectCommand()
+	if err := cmd.Flags().Set("image", "example.com/csi-zonekeeper:v1"); err != nil {
+		panic(err)
+	}
+	return cmd
+}
+
 func succeed(t *testing.T, cmd *cobra.Command, in string, args ...string) result {
 	t.Helper()
 	r := execute(cmd, in, args...)
@@ -49,8 +58,8 @@ func succeed(t *testing.T, cmd *cobra.Command, in string, args ...string) result
 // roundTrip injects, and checks that a second run changes nothing and that uninject gives the objects back.
 func roundTrip(t *testing.T, in string, args ...string) (injected result, restored string) {
 	t.Helper()
-	injected = succeed(t, NewInjectCommand(), in, args...)
-	same(t, "second run", injected.out, succeed(t, NewInjectCommand(), injected.out, args...).out)
+	injected = succeed(t, withImage(), in, args...)
+	same(t, "second run", injected.out, succeed(t, withImage(), injected.out, args...).out)
 	restored = succeed(t, NewUninjectCommand(), injected.out).out
 	same(t, "objects after uninject", objects(t, in), objects(t, restored))
 	return injected, restored
@@ -110,11 +119,11 @@ func must[T string | []byte](text T, err error) string {
 func golden(t *testing.T, path, got string) {
 	t.Helper()
 	if *update {
-		if err := os.WriteFile(path, []byte(got), 0o600); err != nil {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(got), 0o600)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	same(t, path+", which -update rewrites", must(os.ReadFile(filepath.Clean(path))), got)
+	same(t, path+", which make generate rewrites", must(os.ReadFile(filepath.Clean(path))), got)
 }
 
 func sample() string { return must(os.ReadFile("testdata/controller.yaml")) }
@@ -130,7 +139,7 @@ func TestGolden(t *testing.T) {
 func TestFormats(t *testing.T) {
 	all := objects(t, sample())
 	list := map[string]any{"apiVersion": "v1", "kind": "List", "items": all, "metadata": map[string]any{"resourceVersion": ""}}
-	want := objects(t, succeed(t, NewInjectCommand(), sample(), "--rbac").out)
+	want := objects(t, succeed(t, withImage(), sample(), "--rbac").out)
 	for name, in := range map[string]string{
 		"CRLF":        strings.ReplaceAll(sample(), "\n", "\r\n"),
 		"YAML List":   must(yaml.Marshal(list)),
@@ -151,16 +160,16 @@ func TestFormats(t *testing.T) {
 		"BOM":    "\uFEFF" + sample(),
 		"UTF-16": must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(sample())),
 	} {
-		same(t, name, want, objects(t, succeed(t, NewInjectCommand(), in, "--rbac").out))
+		same(t, name, want, objects(t, succeed(t, withImage(), in, "--rbac").out))
 	}
 }
 
 func TestUninjectAfterOthersEdited(t *testing.T) {
-	injected := succeed(t, NewInjectCommand(), sample()).out
+	injected := succeed(t, withImage(), sample()).out
 
 	t.Run("the API server sorted the keys", func(t *testing.T) {
 		live := must(yaml.Marshal(objects(t, injected)[1]))
-		same(t, "second run", live, succeed(t, NewInjectCommand(), live).out)
+		same(t, "second run", live, succeed(t, withImage(), live).out)
 		same(t, "objects", objects(t, sample())[1:], objects(t, succeed(t, NewUninjectCommand(), live).out))
 	})
 	t.Run("a flag was changed", func(t *testing.T) {
@@ -175,7 +184,7 @@ func TestUninjectAfterOthersEdited(t *testing.T) {
 	})
 	t.Run("an upgrade put the flags back", func(t *testing.T) {
 		upgraded := strings.Replace(injected, "- /csi/zonekeeper.sock", "- /csi/csi.sock", 1)
-		same(t, "second run", injected, succeed(t, NewInjectCommand(), upgraded).out)
+		same(t, "second run", injected, succeed(t, withImage(), upgraded).out)
 	})
 	t.Run("never injected", func(t *testing.T) {
 		same(t, "text", sample(), succeed(t, NewUninjectCommand(), sample()).out)
@@ -183,10 +192,10 @@ func TestUninjectAfterOthersEdited(t *testing.T) {
 }
 
 func TestSecondRunUpdatesOnlyWhatItIsTold(t *testing.T) {
-	first := succeed(t, NewInjectCommand(), sample(), "--image=a", "--sidecar-arg=--v=2", "--sidecar-arg=--dry-run").out
+	first := succeed(t, withImage(), sample(), "--image=a", "--sidecar-arg=--v=2", "--sidecar-arg=--dry-run").out
 	first = strings.Replace(first, "512Mi", "1Gi", 1)
 	want := strings.NewReplacer("image: a", "image: b", "--dry-run", "--dry-run=false").Replace(first)
-	same(t, "text", want, succeed(t, NewInjectCommand(), first, "--image=b", "--sidecar-arg=--dry-run=false").out)
+	same(t, "text", want, succeed(t, withImage(), first, "--image=b", "--sidecar-arg=--dry-run=false").out)
 }
 
 // released.yaml is what the first release made of the sample, with --rbac.
@@ -195,9 +204,10 @@ func TestWhatTheFirstReleaseInjected(t *testing.T) {
 	same(t, "objects after uninject", objects(t, sample()), objects(t, succeed(t, NewUninjectCommand(), released).out))
 	same(t, "text after a run with nothing to change", released, succeed(t, NewInjectCommand(), released).out)
 
-	upgraded := succeed(t, NewInjectCommand(), released, "--image=example.com/csi-zonekeeper:v2", "--rbac").out
+	upgraded := succeed(t, withImage(), released, "--image=example.com/csi-zonekeeper:v2", "--rbac").out
 	ours := containerOf(t, upgraded, csipod.ContainerName)
 	same(t, "image", "example.com/csi-zonekeeper:v2", ours.Image)
+	same(t, "readiness", readyService, *ours.ReadinessProbe.GRPC.Service)
 	same(t, "flags", containerOf(t, released, csipod.ContainerName).Args, ours.Args)
 	same(t, "rights", rightsOfRoles(t, "storage", "placement", "failover", "leader-election"), rightsOf(t, upgraded, "storage", "disk-controller"))
 	same(t, "objects after an upgrade and uninject", objects(t, sample()), objects(t, succeed(t, NewUninjectCommand(), upgraded).out))
@@ -211,16 +221,30 @@ func TestSeveralFilesAndAFolder(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	want := succeed(t, NewInjectCommand(), sample()+"---\nkind: Service\n", "--rbac").out
-	same(t, "objects", objects(t, want), objects(t, succeed(t, NewInjectCommand(), account, "-f", folder, "--rbac").out))
+	want := succeed(t, withImage(), sample()+"---\nkind: Service\n", "--rbac").out
+	same(t, "objects", objects(t, want), objects(t, succeed(t, withImage(), account, "-f", folder, "--rbac").out))
 }
 
 func TestNamesReachTheTerminalEscaped(t *testing.T) {
 	in := strings.NewReplacer("name: creates", `name: "a\e[2J\nWarning: b"`, "  name: disk-controller\n", "  name: \"c\\e]0;\"\n").Replace(sample())
-	injected := succeed(t, NewInjectCommand(), in)
+	injected := succeed(t, withImage(), in)
 	for _, text := range []string{injected.report, succeed(t, NewUninjectCommand(), injected.out).report} {
 		contains(t, text, `a\u001b[2J\u000aWarning: b`, `c\u001b]0;`)
 		same(t, "escape characters", 0, strings.Count(text, "\x1b"))
+	}
+}
+
+func TestUnderHelmEverythingGoesToStandardOutput(t *testing.T) {
+	r := succeed(t, withImage(), sample(), "--helm-plugin")
+	contains(t, r.out, "\n# Warning: ")
+	same(t, "objects", objects(t, succeed(t, withImage(), sample()).out), objects(t, r.out))
+
+	for args, cause := range map[string]string{"--role=x=none": `container "x"`, "--nonsense": "unknown flag", "-o=patch": "leave out --output"} {
+		out := succeed(t, withImage(), sample(), "--helm-plugin", args).out
+		contains(t, out, cause)
+		if err := yaml.Unmarshal([]byte(out), new(any)); err == nil {
+			t.Errorf("%s: Helm could take this for a release:\n%s", args, out)
+		}
 	}
 }
 
@@ -240,7 +264,7 @@ func TestRBAC(t *testing.T) {
 
 func TestUninjectKeepsTheRolesOfOtherWorkloads(t *testing.T) {
 	other := strings.ReplaceAll(sample(), "disk-controller", "other")
-	both := succeed(t, NewInjectCommand(), sample()+"---\n"+other, "--rbac").out
+	both := succeed(t, withImage(), sample()+"---\n"+other, "--rbac").out
 	out := succeed(t, NewUninjectCommand(), both, "--workload=other").out
 	same(t, "the other's rights", nil, rightsOf(t, out, "storage", "other"))
 	same(t, "our rights", rightsOf(t, both, "storage", "disk-controller"), rightsOf(t, out, "storage", "disk-controller"))

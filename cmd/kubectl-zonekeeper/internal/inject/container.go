@@ -16,6 +16,9 @@ type container struct {
 	*csipod.Container
 	node     *yaml.Node
 	security securityContext
+	// unedited is the container as it was read. blankArgs is its args, if they were there but null or empty.
+	unedited  csipod.Container
+	blankArgs *yaml.Node
 }
 
 func newContainer(object manifest.Object, node *yaml.Node) (*container, error) {
@@ -25,6 +28,9 @@ func newContainer(object manifest.Object, node *yaml.Node) (*container, error) {
 		err = errors.Join(err, object.Decode(security, &c.security))
 	}
 	c.reread()
+	if c.unedited = *c.Container; len(c.Args) == 0 {
+		c.blankArgs = manifest.Get(node, "args")
+	}
 	return c, err
 }
 

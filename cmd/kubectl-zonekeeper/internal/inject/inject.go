@@ -13,40 +13,48 @@ import (
 type injection struct {
 	*options
 	workload *workload
-	record   *record
-	report   *report
+	// neighbours are all the workloads of the input.
+	neighbours []*workload
+	record     *record
+	report     *report
+	edits      []flagEdit
 }
 
-func inject(stream *manifest.Stream, o *options, r *report) error {
+// flagEdit is a change to a flag of one of the driver's own containers.
+type flagEdit struct {
+	container   *container
+	flag, value string
+	// onlyIf matches the values to replace, and is empty for all.
+	onlyIf string
+}
+
+// inject edits the stream's controllers, and returns what it did to each and the roles that they need.
+func inject(stream *manifest.Stream, o *options, r *report) ([]*injection, grants, error) {
 	workloads, err := findWorkloads(stream, o.workload)
-	if err != nil {
-		return err
+	if err == nil {
+		err = o.checkContainers(workloads)
 	}
-	if err := o.checkContainers(workloads); err != nil {
-		return err
+	if err != nil {
+		return nil, nil, err
 	}
 	neighbours, _ := findWorkloads(stream, "")
+	var injections []*injection
 	roles := grants{}
-	found := false
 	for _, w := range workloads {
 		if w.assignRoles(o.roles); !isController(w, r) {
 			continue
 		}
-		found = true
 		r.headingf("%s:", w)
-		in := &injection{options: o, workload: w, report: r}
-		sidecar, err := in.run(takenPorts(w, neighbours))
-		if err == nil {
-			err = in.grant(roles, sidecar)
+		in := &injection{options: o, workload: w, neighbours: neighbours, report: r}
+		if err := in.run(roles); err != nil {
+			return nil, nil, fmt.Errorf("%s: %w", w, err)
 		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", w, err)
-		}
+		injections = append(injections, in)
 	}
-	if !found {
-		return noController(workloads)
+	if len(injections) == 0 {
+		return nil, nil, noController(workloads)
 	}
-	return roles.write(stream, r)
+	return injections, roles, nil
 }
 
 func isController(w *workload, r *report) bool {
@@ -70,51 +78,65 @@ func noController(workloads []*workload) error {
 }
 
 // run brings the workload to its injected state from any other, so a second run finds nothing to do.
-func (in *injection) run(taken ports) (*container, error) {
+func (in *injection) run(roles grants) error {
 	w := in.workload
 	if w.malformed != nil {
-		return nil, w.malformed
+		return w.malformed
 	}
 	var err error
 	if in.record, err = readRecord(w); err != nil {
-		return nil, err
+		return err
 	}
 	groups, err := groupBySocket(w.containers.Sidecars(), in.addresses)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	sidecar, err := in.ensureSidecar(groups, taken)
+	sidecar, err := in.ensureSidecar(groups)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	driver, proxy, err := sidecar.ProxySockets()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := in.checkFixed(sidecar, driver); err != nil {
-		return nil, err
+		return err
 	}
 	in.configure(sidecar)
 	clients := slices.Concat(groups[driver], groups[proxy])
 	for _, c := range clients {
 		if err := in.redirect(w.container(c.Name), proxy); err != nil {
-			return nil, fmt.Errorf("container %q: %w, or leave it alone with --role %[1]s=none", c.Name, err)
+			return fmt.Errorf("container %q: %w, or leave it alone with --role %[1]s=none", c.Name, err)
 		}
 	}
-	in.advise(clients, driver)
-	return sidecar, in.record.write(w)
+	server := w.containers.Driver(driver)
+	for _, c := range w.containers {
+		if c.Dials(driver) && c != server && c != sidecar.Container {
+			in.report.notef("%s: stays on the driver's socket", c.Name)
+		}
+	}
+	if in.changeDriverLimits {
+		err = in.tuneDriver(server)
+	}
+	in.warnOfMissingSidecars(clients, driver)
+	in.warnOfOutages(clients)
+	in.warnOfManagers()
+	return errors.Join(err, in.record.write(w), in.grant(roles, sidecar))
 }
 
-func (in *injection) ensureSidecar(groups clientsBySocket, taken ports) (*container, error) {
+func (in *injection) ensureSidecar(groups clientsBySocket) (*container, error) {
 	if sidecar := in.workload.container(csipod.ContainerName); sidecar != nil {
-		in.report.notef("%s is there already", csipod.ContainerName)
+		if in.output != manifestOutput {
+			return nil, fmt.Errorf("it has %s already, and -o %s starts from the driver's own manifest: pipe this one through uninject first", sidecar.Name, in.output)
+		}
+		in.report.notef("%s is there already", sidecar.Name)
 		return sidecar, nil
 	}
 	driver, err := in.chooseSocket(groups)
 	if err != nil {
 		return nil, err
 	}
-	return in.addSidecar(driver, groups[driver], taken)
+	return in.addSidecar(driver, groups[driver])
 }
 
 func (in *injection) redirect(c *container, proxy csipod.Socket) error {
@@ -123,37 +145,18 @@ func (in *injection) redirect(c *container, proxy csipod.Socket) error {
 		if err != nil {
 			return err
 		}
-		if err := in.record.setFlag(c, csipod.AddressFlag, address); err != nil {
+		if err := in.setFlag(c, csipod.AddressFlag, address, ""); err != nil {
 			return err
 		}
 		in.report.notef("%s: now dials %s", c.Name, address)
 	}
-	if c.Role == csipod.Attacher && in.tuneAttacher {
-		return in.tune(c)
+	if c.Role == csipod.Attacher && in.changeAttacherLimits {
+		return in.tuneAttacher(c)
 	}
 	return nil
 }
 
-func (in *injection) advise(clients csipod.Containers, driver csipod.Socket) {
-	w, r := in.workload, in.report
-	server := w.containers.Driver(driver)
-	for _, c := range w.containers {
-		if c.Dials(driver) && c != server && c.Name != csipod.ContainerName {
-			r.notef("%s: stays on the driver's socket", c.Name)
-		}
-	}
-	if !clients.Has(csipod.Provisioner) {
-		r.warnf("%s: no csi-provisioner dials %s, so no disk is pinned here. If one does, name it with --role.", w, driver)
-	}
-	if !clients.Has(csipod.Attacher) {
-		r.warnf("%s: no csi-attacher dials %s, so no attach is guarded here. If one does, name it with --role.", w, driver)
-	}
-	if !w.singleReplica() {
-		return
-	}
-	advice := "Run two, on different nodes."
-	if slices.ContainsFunc(clients, func(c *csipod.Container) bool { return !c.FlagEnabled("leader-election") }) {
-		advice = "Turn on --leader-election in the CSI sidecars, then run two, on different nodes."
-	}
-	r.warnf("%s has a single replica: if its own node dies, no disk moves until the pod runs elsewhere. %s", w, advice)
+func (in *injection) setFlag(c *container, flag, value, onlyIf string) error {
+	in.edits = append(in.edits, flagEdit{c, flag, value, onlyIf})
+	return in.record.setFlag(c, flag, value)
 }

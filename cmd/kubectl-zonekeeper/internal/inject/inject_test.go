@@ -25,7 +25,7 @@ const (
 
 // controller returns a Deployment with more fields of the pod's spec, and containers, in flow style.
 func controller(spec string, containers ...string) string {
-	text := "kind: Deployment\nmetadata: {name: c}\nspec:\n  template:\n    spec:\n"
+	text := "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: c}\nspec:\n  template:\n    spec:\n"
 	if !strings.Contains(spec, "volumes:") {
 		text += "      volumes: [{name: s, emptyDir: {}}, {name: t}]\n"
 	}
@@ -61,6 +61,7 @@ func containerOf(t *testing.T, text, name string) corev1.Container {
 
 func TestCommandLines(t *testing.T) {
 	const proxied = "--csi-address=/csi/zonekeeper.sock "
+	const gce, serves = "name: a, image: 'gcp-compute-persistent-disk-csi-driver:", "args: [--endpoint=e], " + mounted
 	const defaultMount = "volumeMounts: [{name: s, mountPath: /run/csi}]"
 	for name, tc := range map[string]struct {
 		container, option, want string
@@ -82,6 +83,10 @@ func TestCommandLines(t *testing.T) {
 		"null args":          {container: anAttacher + "args: null, " + defaultMount, option: "--address=a=/run/csi/csi.sock", want: "--csi-address=/run/csi/zonekeeper.sock " + tuned},
 		"hidden address":     {container: "name: a, image: csi-resizer, args: ['--csi-address=$(A)'], " + mounted, option: "--address=a=/csi/csi.sock", want: proxied},
 		"an innermost mount": {container: "name: a, image: csi-resizer, args: [--csi-address=/csi/csi.sock], volumeMounts: [{name: s, mountPath: /csi/}, {name: t, mountPath: /}]", want: proxied},
+		"GCE's back-off":     {container: gce + "v1.8.2', " + serves, want: "--endpoint=e --backoff-max-duration-ms=5000"},
+		"GCE, by command":    {container: "name: a, image: x, command: [/gce-pd-csi-driver], " + serves, want: "/gce-pd-csi-driver --endpoint=e --backoff-max-duration-ms=5000"},
+		"GCE, too old":       {container: gce + "v1.8.1-gke.0', " + serves, want: "--endpoint=e"},
+		"GCE, not tuned":     {container: gce + "v1.10.0', " + serves, option: "--tune-driver=false", want: "--endpoint=e"},
 		"never lowered": {
 			container: anAttacher + "args: [--csi-address=/csi/csi.sock, --kube-api-qps=-1, '--kube-api-burst=$(B)', --worker-threads, '501'], " + mounted,
 			want:      proxied + "--kube-api-qps=-1 --kube-api-burst=$(B) --worker-threads 501",
@@ -96,9 +101,10 @@ func TestCommandLines(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			injected, _ := roundTrip(t, controller("", aDriver, aProvisioner, tc.container), strings.Fields(tc.option)...)
+			injected, _ := roundTrip(t, controller("", tc.container, aDriver, aProvisioner), strings.Fields(tc.option)...)
 			c := containerOf(t, injected.out, "a")
 			same(t, "command line", strings.TrimSpace(tc.want), strings.Join(append(c.Command, c.Args...), " "))
+			checkOtherForms(t, controller("", tc.container, aDriver, aProvisioner), strings.Fields(tc.option)...)
 		})
 	}
 }
@@ -119,7 +125,7 @@ func TestPods(t *testing.T) {
 			out: []string{"livenessprobe, args: [--csi-address=/csi/csi.sock]"},
 		},
 		"a native sidecar": {in: controller("initContainers: [{restartPolicy: Always, "+aDriver+"}]", aProvisioner), report: []string{"p: now dials"}},
-		"a single replica": {in: controller("", aDriver, aProvisioner), report: []string{"single replica", "Turn on --leader-election", "--image"}},
+		"a single replica": {in: controller("", aDriver, aProvisioner), report: []string{"single replica", "Turn on --leader-election"}},
 		"a host path": {
 			in:  controller("volumes: [{name: s, hostPath: {path: /x}}]", aProvisioner),
 			out: []string{"/csi/zonekeeper-c.sock"}, report: []string{"no emptyDir"},
@@ -127,10 +133,6 @@ func TestPods(t *testing.T) {
 		"ports in the pod": {
 			in:  controller("", aDriver+", ports: [{containerPort: 28471}], env: [{name: M, value: '0.0.0.0:28473'}]", aProvisioner),
 			out: []string{"--health-endpoint=:28472", "--http-endpoint=:28474"},
-		},
-		"ports on the host": {
-			in:  controller("hostNetwork: true", aDriver, aProvisioner) + "---\n" + controller("hostNetwork: true", "name: node, args: [--port=28471]"),
-			out: []string{"--health-endpoint=:28472", "--http-endpoint=:28473"},
 		},
 		"a chosen port": {in: controller("", aDriver, aProvisioner), option: "--http-port=28471", out: []string{"--health-endpoint=:28472", "--http-endpoint=:28471"}},
 		"no token":      {in: controller("automountServiceAccountToken: false", aDriver, aProvisioner), report: []string{"automountServiceAccountToken"}},
@@ -149,10 +151,42 @@ func TestPods(t *testing.T) {
 	}
 }
 
+func TestNoDefaultImage(t *testing.T) {
+	for _, form := range []string{"manifests", "patch"} {
+		if r := execute(NewInjectCommand(), sample(), "-o", form); r.out != "" || !strings.Contains(fmt.Sprint(r.err), "--image") {
+			t.Errorf("-o %s: error = %v, with output %q", form, r.err, r.out)
+		}
+	}
+}
+
+func TestHostNetwork(t *testing.T) {
+	ours := func(in string, args ...string) corev1.Container {
+		injected, _ := roundTrip(t, in, args...)
+		return containerOf(t, injected.out, csipod.ContainerName)
+	}
+	t.Run("pods that can share a node still can", func(t *testing.T) {
+		in := controller("hostNetwork: true", aDriver, aProvisioner)
+		c := ours(in)
+		same(t, "ports", nil, c.Ports)
+		same(t, "flags", []string{"--health-endpoint=unix:/csi/zonekeeper-health.sock", "--leader-election"}, c.Args[2:])
+		same(t, "probe", []string{"/csi-zonekeeper", "probe", "unix:/csi/zonekeeper-health.sock", "ready"}, c.ReadinessProbe.Exec.Command)
+		same(t, "the port that was asked for", 9000, ours(in, "--http-port=9000").Ports[1].ContainerPort)
+	})
+	t.Run("drivers get different ports", func(t *testing.T) {
+		first := controller("hostNetwork: true", aDriver+", ports: [{containerPort: 1}]", aProvisioner)
+		port := ours(first).Ports[0].ContainerPort
+		if other := ours(strings.Replace(first, "{name: c}", "{name: other}", 1)).Ports; other[0].ContainerPort == port || other[1].ContainerPort == port {
+			t.Errorf("both drivers have port %d", port)
+		}
+		neighbour := controller("hostNetwork: true", fmt.Sprintf("name: node, args: [--port=%d]", port))
+		same(t, "the port beside a neighbour", port+1, ours(first + "---\n" + neighbour).Ports[0].ContainerPort)
+	})
+}
+
 func TestUser(t *testing.T) {
 	const dropAll = "capabilities: {drop: [ALL]}"
 	for name, tc := range map[string]struct{ pod, driver, provisioner, attacher, option, want string }{
-		"nothing said":           {want: "0 [DAC_OVERRIDE]"},
+		"nothing said":           {want: "0 [CHOWN DAC_OVERRIDE]"},
 		"root, no capabilities":  {attacher: dropAll, want: "0 []"},
 		"the pod's user":         {pod: "runAsUser: 1000", want: "1000 []"},
 		"the driver's user":      {driver: "runAsUser: 7", want: "7 []"},
@@ -192,12 +226,12 @@ func TestErrorsNameTheCauseAndTheFix(t *testing.T) {
 		"only the file":      {in: with(anAttacher + "args: [--csi-address=/f], volumeMounts: [{name: s, mountPath: /f, subPath: csi.sock}]"), want: `"a"|directory`},
 		"a bare script":      {in: with(anAttacher + "command: [sh, -c, run], " + mounted), option: "--address=a=/csi/csi.sock", want: `"a"|script|--role a=none`},
 		"a long path":        {in: strings.ReplaceAll(plain, "/csi", "/"+strings.Repeat("x", 95)), want: `"p"|107 bytes`},
-		"wrong type":         {in: "a: 1\n---\n" + with("name: x, args: oops"), want: `"x"|line 13|oops`},
+		"wrong type":         {in: "a: 1\n---\n" + with("name: x, args: oops"), want: `"x"|line 14|oops`},
 		"one name twice":     {in: with(aProvisioner), want: `two containers are named "p"`},
 		"our name is taken":  {in: with("name: csi-zonekeeper"), want: "rename or remove"},
 		"two users":          {in: controller("", aDriver, aProvisioner+", securityContext: {runAsUser: 1}", anAttacher+dials+", securityContext: {runAsUser: 2}"), want: `"p"|"a"|--role a=none`},
 		"a damaged record":   {in: strings.Replace(plain, "template:\n", "template:\n    metadata: {annotations: {"+injectedKey+": x}}\n", 1), want: "damaged"},
-		"reshaping":          {in: succeed(t, NewInjectCommand(), plain).out, option: "--http-port=1234", want: "uninject first"},
+		"reshaping":          {in: succeed(t, withImage(), plain).out, option: "--http-port=1234", want: "uninject first"},
 		"no such socket":     {in: plain, option: "--socket=x", want: "--socket s/csi.sock"},
 		"no such workload":   {in: plain, option: "--workload=x", want: "no workload of that name"},
 		"no such container":  {in: plain, option: "--role=x=none", want: `"x"`},
@@ -211,6 +245,12 @@ func TestErrorsNameTheCauseAndTheFix(t *testing.T) {
 		"a missing value":    {in: plain, option: "--sidecar-arg=--fence-on", want: "needs an argument"},
 		"flags at odds":      {in: plain, option: "--sidecar-arg=--fence-on=node-deleted --sidecar-arg=--failover=false", want: "needs failover"},
 		"a flag of ours":     {in: plain, option: "--sidecar-arg=--http-endpoint=:1", want: "--http-port"},
+		"an unset variable":  {in: plain, option: "--image=", want: "--image is empty"},
+		"an unset tag":       {in: plain, option: "--image=example.com/z:", want: "not the name of an image"},
+		"a bare variable":    {in: plain, option: "--image=$IMAGE", want: "not the name of an image"},
+		"no such output":     {in: plain, option: "-o json", want: "choose manifests"},
+		"roles and patches":  {in: sample(), option: "-o patch --rbac", want: "--output-dir"},
+		"patching twice":     {in: succeed(t, withImage(), plain).out, option: "-o patch", want: "uninject first"},
 		"a missing file":     {in: plain, option: "-f x", want: "x|no such file"},
 		"no node to fence":   {in: plain, option: "--sidecar-arg=--max-fenced=0", want: "max-fenced|1 or more"},
 		"no delay":           {in: plain, option: "--sidecar-arg=--fence-delay=0s", want: "--fence-delay must be above 0"},
@@ -218,7 +258,7 @@ func TestErrorsNameTheCauseAndTheFix(t *testing.T) {
 		"a short Lease":      {in: plain, option: "--sidecar-arg=--leader-election-lease-duration=5s", want: "(5s)|renew-deadline"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := execute(NewInjectCommand(), tc.in, strings.Fields(tc.option)...)
+			r := execute(withImage(), tc.in, strings.Fields(tc.option)...)
 			if r.err == nil || r.out != "" {
 				t.Fatalf("error = %v, with output %q", r.err, r.out)
 			}
@@ -233,12 +273,12 @@ func FuzzInject(f *testing.F) {
 	f.Add(controller("", aDriver, aProvisioner, anAttacher+`command: [sh, -c, 'a --csi-address=$A'], env: [{name: A, value: /csi/csi.sock}], `+mounted))
 	f.Add(controller("", aDriver, "name: csi-attacher, args: &x [], volumeMounts: [{name: s, mountPath: /run/csi}]", "args: *x"))
 	f.Fuzz(func(t *testing.T, in string) {
-		first := execute(NewInjectCommand(), in)
+		first := execute(withImage(), in)
 		before, err := manifest.Parse(textfile.File{Text: []byte(in)})
 		if first.err != nil || err != nil || strings.Contains(in, "zonekeeper") || strings.Contains(in, "\uFEFF") {
 			return
 		}
-		same(t, "second run", first.out, succeed(t, NewInjectCommand(), first.out).out)
+		same(t, "second run", first.out, succeed(t, withImage(), first.out).out)
 		after, err := manifest.Parse(textfile.File{Text: []byte(succeed(t, NewUninjectCommand(), first.out).out)})
 		if err != nil || len(after.Objects()) != len(before.Objects()) {
 			t.Fatalf("uninject lost objects: %v", err)

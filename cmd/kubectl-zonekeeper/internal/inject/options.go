@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// defaultImage is what `make image` builds. No registry has it.
-	defaultImage = "csi-zonekeeper:devel"
+	// localImage is what `make image` builds. No registry has it.
+	localImage = "csi-zonekeeper:devel"
 
 	// chooseUser is the default of --run-as-user, for which 0 is a choice.
 	chooseUser = -1
@@ -25,12 +25,27 @@ const (
 	workloadUsage = "edit only the workload with this `NAME`"
 )
 
+// output is what inject writes.
+type output string
+
+const (
+	manifestOutput  output = "manifests"
+	componentOutput output = "kustomize"
+	patchOutput     output = "patch"
+)
+
+// imageReference is loose. It catches a variable that was empty or not expanded.
+var imageReference = regexp.MustCompile(`^([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@\w+:[0-9a-fA-F]+)?$`)
+
 type options struct {
-	image        string
-	sidecarArgs  []string
-	rbac         bool
-	namespace    string
-	tuneAttacher bool
+	image       string
+	sidecarArgs []string
+	rbac        bool
+	namespace   string
+	output      output
+	outputDir   string
+
+	changeAttacherLimits, changeDriverLimits bool
 
 	// The rest settle what a manifest leaves open.
 	workload             string
@@ -42,16 +57,20 @@ type options struct {
 }
 
 func (o *options) register(flags *pflag.FlagSet) {
-	flags.StringVar(&o.image, "image", "", "the sidecar's `IMAGE` (default "+defaultImage+")")
-	flags.StringArrayVar(&o.sidecarArgs, "sidecar-arg", nil, "a `FLAG` for the sidecar, such as --sidecar-arg=--default-placement=pin; may be repeated")
-	flags.BoolVar(&o.rbac, "rbac", false, "add the roles that the sidecar needs, bound to the pod's service account")
+	flags.StringVar(&o.image, "image", "", "csi-zonekeeper's `IMAGE`; required, unless the controller has the container already")
+	flags.StringVarP((*string)(&o.output), "output", "o", string(manifestOutput),
+		"the `FORM` to write: manifests, kustomize (a component) or patch (for Flux's postRenderers and Argo CD)")
+	flags.StringVar(&o.outputDir, "output-dir", "", "write the component or the patches, and the roles, as files in this `FOLDER`")
+	flags.StringArrayVar(&o.sidecarArgs, "sidecar-arg", nil, "a `FLAG` for csi-zonekeeper, such as --sidecar-arg=--default-placement=pin; may be repeated")
+	flags.BoolVar(&o.rbac, "rbac", false, "add the roles that csi-zonekeeper needs, bound to the pod's service account")
 	flags.StringVarP(&o.namespace, "namespace", "n", "", "the `NAMESPACE` of a workload that states none, for --rbac")
-	flags.BoolVar(&o.tuneAttacher, "tune-attacher", true, "raise the attacher's API rate and workers for a fast failover")
+	flags.BoolVar(&o.changeAttacherLimits, "tune-attacher", true, "raise the attacher's API rate and workers for a fast failover")
+	flags.BoolVar(&o.changeDriverLimits, "tune-driver", true, "shorten the GCE driver's own wait before it retries a failed detach")
 	flags.StringVar(&o.workload, "workload", "", workloadUsage)
 	flags.StringVar(&o.socket, "socket", "", "the disk driver's socket, as `VOLUME[/FILE]`, in a pod that has several")
 	flags.StringToStringVar(&o.addresses, "address", nil, "the socket that a CSI sidecar dials, as `CONTAINER=PATH`, where the manifest does not show it")
 	flags.StringToStringVar(&o.roles, "role", nil, "what a container is, as `CONTAINER=ROLE`: provisioner, attacher, sidecar (another client of the driver) or none (leave it alone)")
-	flags.Int64Var(&o.runAsUser, "run-as-user", chooseUser, "the sidecar's `UID`; -1 works it out from the other containers")
+	flags.Int64Var(&o.runAsUser, "run-as-user", chooseUser, "csi-zonekeeper's `UID`; -1 works it out from the other containers")
 	flags.Uint16Var(&o.healthPort, "health-port", 0, "the `PORT` for gRPC health (default one that is free in the pod)")
 	flags.Uint16Var(&o.httpPort, "http-port", 0, "the `PORT` for metrics (default one that is free in the pod)")
 }
@@ -63,8 +82,14 @@ func (o *options) validate() error {
 		}
 	}
 	switch {
-	case strings.ContainsAny(o.image, " \t\r\n"):
-		return fmt.Errorf("--image %q has white space in it", o.image)
+	case o.image != "" && !imageReference.MatchString(o.image):
+		return fmt.Errorf("--image %q is not the name of an image, such as registry.example.com/csi-zonekeeper:v1", o.image)
+	case !slices.Contains([]output{manifestOutput, componentOutput, patchOutput}, o.output):
+		return fmt.Errorf("--output %q: choose manifests, kustomize or patch", o.output)
+	case o.output == manifestOutput && o.outputDir != "":
+		return errors.New("--output-dir goes with -o kustomize or -o patch; manifests go to standard output")
+	case o.output != manifestOutput && o.rbac && o.outputDir == "":
+		return fmt.Errorf("with -o %s the roles are a file of their own, so --rbac needs --output-dir FOLDER", o.output)
 	case o.namespace != "" && len(validation.IsDNS1123Label(o.namespace)) > 0:
 		return fmt.Errorf("--namespace %q is not the name of a namespace", o.namespace)
 	case o.runAsUser < chooseUser || o.runAsUser > math.MaxInt32:

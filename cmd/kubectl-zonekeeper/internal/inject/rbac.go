@@ -40,7 +40,7 @@ func (in *injection) grant(g grants, sidecar *container) error {
 	a := account{cmp.Or(w.namespace(), in.namespace), w.serviceAccount()}
 	switch {
 	case !in.rbac:
-		in.report.notef("service account %s needs these roles, which --rbac adds: %s", a.name, strings.Join(roles, ", "))
+		in.report.notef("the pod is Ready only once its service account %s has these roles, which --rbac adds: %s", a.name, strings.Join(roles, ", "))
 		return nil
 	case a.namespace == "":
 		return errors.New("--rbac needs the service account's namespace, which the manifest does not state: pass --namespace")
@@ -48,6 +48,9 @@ func (in *injection) grant(g grants, sidecar *container) error {
 		return fmt.Errorf("it is in the namespace %s, not in --namespace %s", a.namespace, in.namespace)
 	case a.name == "default":
 		in.report.warnf("%s uses the default service account, so every such pod in %s gets the sidecar's rights.", w, a.namespace)
+	}
+	if flags.Failover {
+		in.warnOfSharedAccount(a)
 	}
 	if namespace := flags.LeaderElectionNamespace; namespace != "" && namespace != a.namespace {
 		in.report.warnf("%s: the Role for leader election is made in %s. Bind it in %s too.", w, a.namespace, namespace)

@@ -2,6 +2,7 @@ package inject
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -16,10 +17,12 @@ import (
 const tokenPath = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 // addSidecar appends our container, so that the others keep their places in patches and in `kubectl logs`.
-func (in *injection) addSidecar(driver csipod.Socket, clients csipod.Containers, taken ports) (*container, error) {
+func (in *injection) addSidecar(driver csipod.Socket, clients csipod.Containers) (*container, error) {
 	w, r := in.workload, in.report
 	server, proxy := w.containers.Driver(driver), w.newSocket(driver, "zonekeeper")
 	switch {
+	case in.image == "" && in.output != componentOutput:
+		return nil, errors.New("name csi-zonekeeper's image with --image: there is no default, since an image that cannot be pulled would stop the driver's controller")
 	case w.volume(driver.Volume) == nil:
 		return nil, fmt.Errorf("container %q mounts the volume %q, which the pod does not have: pass the whole manifest, not a part or a patch",
 			clients[0].Name, driver.Volume)
@@ -29,15 +32,24 @@ func (in *injection) addSidecar(driver csipod.Socket, clients csipod.Containers,
 		return nil, fmt.Errorf("container %q dials %s, but no driver mounts that volume; if one of %s is the driver, say so with --role CONTAINER=none",
 			clients[0].Name, driver, clients)
 	}
-	health, http, err := taken.choose(in.options)
-	if err != nil {
-		return nil, err
+	spec := &corev1.Container{
+		Name:  csipod.ContainerName,
+		Image: in.image,
+		Resources: corev1.ResourceRequirements{
+			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
+			Limits:   corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("512Mi")},
+		},
+		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
-	spec := newSidecar(cmp.Or(in.image, defaultImage), health, http)
 	if err := shareSockets(spec, clients[0], driver, proxy); err != nil {
 		return nil, fmt.Errorf("container %q: %w", clients[0].Name, err)
 	}
-	r.notef("added %s in front of %s, with health on port %d and metrics on port %d", csipod.ContainerName, driver, health, http)
+	r.notef("added %s in front of %s", spec.Name, driver)
+	err := in.addHealth(spec, clients[0], driver)
+	if err != nil {
+		return nil, err
+	}
+	spec.Args = append(spec.Args, "--leader-election")
 	if spec.SecurityContext, err = w.restrict(clients, server, in.runAsUser, r); err != nil {
 		return nil, err
 	}
@@ -52,33 +64,6 @@ func (in *injection) addSidecar(driver csipod.Socket, clients csipod.Containers,
 	return w.container(csipod.ContainerName), err
 }
 
-func newSidecar(image string, health, http uint16) *corev1.Container {
-	probe := func(service *string, failures int32) *corev1.Probe {
-		return &corev1.Probe{
-			ProbeHandler:   corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: int32(health), Service: service}},
-			TimeoutSeconds: 5, PeriodSeconds: 10, FailureThreshold: failures,
-		}
-	}
-	return &corev1.Container{
-		Name:  csipod.ContainerName,
-		Image: image,
-		Args:  []string{fmt.Sprintf("--%s=:%d", healthFlag, health), fmt.Sprintf("--%s=:%d", httpFlag, http), "--leader-election"},
-		Ports: []corev1.ContainerPort{
-			{Name: "zonekeeper-grpc", ContainerPort: int32(health), Protocol: corev1.ProtocolTCP},
-			{Name: "zonekeeper-http", ContainerPort: int32(http), Protocol: corev1.ProtocolTCP},
-		},
-		Resources: corev1.ResourceRequirements{
-			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
-			Limits:   corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("512Mi")},
-		},
-		// A restart takes the CSI sidecars down with it, so liveness is patient.
-		LivenessProbe: probe(new(""), 6),
-		// This halts a rollout in which the sidecar cannot reach the driver.
-		ReadinessProbe:           probe(new("driver"), 3),
-		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-	}
-}
-
 // shareSockets mounts the sockets' volume just as a CSI sidecar does.
 func shareSockets(spec *corev1.Container, model *csipod.Container, driver, proxy csipod.Socket) error {
 	driverPath, err := model.PathTo(driver)
@@ -89,7 +74,7 @@ func shareSockets(spec *corev1.Container, model *csipod.Container, driver, proxy
 	if err != nil {
 		return err
 	}
-	spec.Args = slices.Insert(spec.Args, 0, "--"+csipod.AddressFlag+"="+driverPath, "--"+csipod.ListenFlag+"="+proxyPath)
+	spec.Args = []string{"--" + csipod.AddressFlag + "=" + driverPath, "--" + csipod.ListenFlag + "=" + proxyPath}
 	shareMount(spec, model, driverPath, false)
 	shareMount(spec, model, proxyPath, false)
 	return nil
@@ -131,15 +116,33 @@ func (in *injection) configure(sidecar *container) {
 	if in.image != "" && in.image != sidecar.Image {
 		in.report.notef("%s: changed the image from %s to %s", csipod.ContainerName, sidecar.Image, in.image)
 		manifest.Set(sidecar.node, "image", manifest.NewString(in.image))
+		in.upgrade(sidecar)
 	}
 	for _, arg := range in.sidecarArgs {
 		if sidecar.setArg(arg) {
 			in.report.notef("%s: set %s", csipod.ContainerName, arg)
 		}
 	}
-	if manifest.Text(sidecar.node, "image") == defaultImage {
+	if manifest.Text(sidecar.node, "image") == localImage {
 		in.report.warnf("%s: no registry has the image %s. Unless the nodes have it, pass your own with --image: the controller stops without it.",
-			in.workload, defaultImage)
+			in.workload, localImage)
+	}
+}
+
+// upgrade mends what the first release wrote. It goes with a new image, since that release's knows no readyService.
+func (in *injection) upgrade(sidecar *container) {
+	probe := manifest.Get(sidecar.node, "readinessProbe", "grpc")
+	if manifest.Text(probe, "service") != "driver" {
+		return
+	}
+	manifest.Set(probe, "service", manifest.NewString(readyService))
+	in.report.notef("%s: is now Ready only once it has its rights and a CSI sidecar has called it", sidecar.Name)
+	if added := manifest.Get(sidecar.node, "securityContext", "capabilities", "add"); slices.Equal(sidecar.security.Capabilities.Add, []string{dacOverride}) {
+		added.Content = slices.Insert(added.Content, 0, manifest.NewString(chown))
+	}
+	if in.workload.mayShareNodePorts() {
+		in.report.warnf("%s: %s holds two of the node's ports, so the new pod needs a node without the old one. "+
+			"If there is none, run uninject and then inject, which takes no port.", in.workload, sidecar.Name)
 	}
 }
 

@@ -24,7 +24,7 @@ func uninject(stream *manifest.Stream, name string, r *report) error {
 	}
 	revoke(stream, r)
 	if len(workloads) == 0 {
-		r.headingf("No workload has the sidecar as a proxy.")
+		r.headingf("No workload has csi-zonekeeper as a proxy.")
 		return nil
 	}
 	r.warnf("Most drivers refuse to create disks for a StorageClass with zonekeeper/ parameters. Replace such classes first; annotations do no harm.")

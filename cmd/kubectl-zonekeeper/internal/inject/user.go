@@ -15,6 +15,12 @@ import (
 // sidecars have to dial ours, which only our user may do. So it runs as the least
 // privileged of them, who can already do the former, and never with more rights than they have.
 
+// Where the manifest names no user, the images may. These let root dial the driver's socket, and give ours to its owner.
+const (
+	dacOverride = "DAC_OVERRIDE"
+	chown       = "CHOWN"
+)
+
 type securityContext struct {
 	User         *int64                 `yaml:"runAsUser"`
 	Group        *int64                 `yaml:"runAsGroup"`
@@ -43,7 +49,7 @@ func (w *workload) userOf(c *csipod.Container) user {
 		u.root = *u.id == 0
 	}
 	overrides := func(name string) bool {
-		return strings.EqualFold(name, "ALL") || strings.HasSuffix(strings.ToUpper(name), "DAC_OVERRIDE")
+		return strings.EqualFold(name, "ALL") || strings.HasSuffix(strings.ToUpper(name), dacOverride)
 	}
 	u.opensAnything = u.root &&
 		(own.Privileged || slices.ContainsFunc(own.Capabilities.Add, overrides) || !slices.ContainsFunc(own.Capabilities.Drop, overrides))
@@ -108,13 +114,13 @@ func (w *workload) restrict(clients csipod.Containers, driver *csipod.Container,
 	}
 	switch {
 	case u.opensAnything:
-		context.Capabilities.Add = []corev1.Capability{"DAC_OVERRIDE"}
-		r.notef("it runs as root with only CAP_DAC_OVERRIDE, to dial the driver's socket whoever owns it")
+		context.Capabilities.Add = []corev1.Capability{chown, dacOverride}
+		r.notef("it runs as root with only CAP_DAC_OVERRIDE and CAP_CHOWN, to dial the driver's socket and give its own to the same user")
 	case u.id != nil:
 		r.notef("it runs as user %d, with no capabilities", *u.id)
 	}
 	switch theirs := w.userOf(model); {
-	case chosen != chooseUser || theirs.id != nil:
+	case chosen != chooseUser || theirs.id != nil || u.opensAnything:
 	case theirs.root:
 		r.notef("%s is taken to run as root, as upstream's image does; if yours has another user, pass it with --run-as-user", model.Name)
 	case u.id == nil:

@@ -63,17 +63,9 @@ spec:
           args:
             - --csi-address=/plugin/disk/csi.sock
             - --listen-address=/plugin/disk/zonekeeper.sock
-            - --health-endpoint=:28472
-            - --http-endpoint=:28473
+            - --health-endpoint=unix:/plugin/disk/zonekeeper-health.sock
             - --leader-election
             - --default-placement=pin
-          ports:
-            - name: zonekeeper-grpc
-              containerPort: 28472
-              protocol: TCP
-            - name: zonekeeper-http
-              containerPort: 28473
-              protocol: TCP
           resources:
             limits:
               memory: 512Mi
@@ -84,16 +76,22 @@ spec:
             - name: sockets
               mountPath: /plugin
           livenessProbe:
-            grpc:
-              port: 28472
-              service: ""
+            exec:
+              command:
+                - /csi-zonekeeper
+                - probe
+                - unix:/plugin/disk/zonekeeper-health.sock
+                - ""
             timeoutSeconds: 5
             periodSeconds: 10
             failureThreshold: 6
           readinessProbe:
-            grpc:
-              port: 28472
-              service: driver
+            exec:
+              command:
+                - /csi-zonekeeper
+                - probe
+                - unix:/plugin/disk/zonekeeper-health.sock
+                - ready
             timeoutSeconds: 5
             periodSeconds: 10
             failureThreshold: 3

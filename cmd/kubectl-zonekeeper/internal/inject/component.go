@@ -1,0 +1,155 @@
+package inject
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
+)
+
+// placeholder names a container that exists only while kustomize runs. A replacement that matches nothing is an error,
+// and one for a limit must match nothing where the limit is high enough. So each also matches this container.
+const placeholder = "zonekeeper-placeholder"
+
+const componentHeader = generatedMark + ` -o kustomize. It needs kustomize 5.7 or kubectl 1.34.
+# Containers and flags are found by name, and a limit that is high enough already stays as it is.
+`
+
+const imageHeader = `#
+# Name the image in your own kustomization:
+#   images: [{name: csi-zonekeeper, newName: registry.example.com/csi-zonekeeper, newTag: v1}]
+# Until then the build fails with "cannot decode !!str ` + "`csi-zonekeeper`" + ` as a !!int".
+`
+
+type component struct {
+	APIVersion   string        `yaml:"apiVersion"`
+	Kind         string        `yaml:"kind"`
+	Resources    []string      `yaml:"resources,omitempty"`
+	Patches      []patch       `yaml:"patches"`
+	Replacements []replacement `yaml:"replacements,omitempty"`
+	// Transformers run after the replacements.
+	Transformers []string `yaml:"transformers,omitempty"`
+}
+
+type replacement struct {
+	SourceValue string              `yaml:"sourceValue"`
+	Targets     []replacementTarget `yaml:"targets"`
+}
+
+type replacementTarget struct {
+	Select     target        `yaml:"select,flow"`
+	FieldPaths []string      `yaml:"fieldPaths"`
+	Options    *fieldOptions `yaml:"options,flow,omitempty"`
+}
+
+type fieldOptions struct {
+	Delimiter string `yaml:"delimiter"`
+	Index     int    `yaml:"index"`
+	Create    bool   `yaml:"create,omitempty"`
+}
+
+func componentOf(injections []*injection, o *options) (string, error) {
+	k := &component{APIVersion: "kustomize.config.k8s.io/v1alpha1", Kind: "Component"}
+	if o.rbac {
+		k.Resources = []string{rolesFile}
+	}
+	for _, in := range injections {
+		if err := k.add(in); err != nil {
+			return "", err
+		}
+	}
+	header := componentHeader
+	if o.image == "" {
+		header += imageHeader
+	}
+	text, err := yaml.Marshal(k)
+	return header + string(text), err
+}
+
+func (k *component) add(in *injection) error {
+	w := in.workload
+	// The replacements reach only --flag=value in the args of an ordinary container. The rest is patched by position.
+	var operations []operation
+	edits := in.edits
+	for _, e := range in.edits {
+		c, flag := e.container, e.container.Flag(e.flag)
+		if list, _ := w.listOf(c); flag.InScript || flag.Separate || flag.Word < len(c.Command) || c.blankArgs != nil || list != "containers" {
+			if slices.Contains(edits, e) {
+				operations = append(operations, w.flagOperations(c)...)
+			}
+			edits = slices.DeleteFunc(slices.Clone(edits), func(other flagEdit) bool { return other.container == c })
+		}
+	}
+	ours := yaml.CopyYNode(w.container(csipod.ContainerName).node)
+	operations = append(operations, w.addOperation(ours))
+	if k.replaceFlags(w, edits) {
+		operations = append(operations, w.addOperation(map[string]any{"name": placeholder, "args": []string{"flag=value=" + placeholder}}))
+		if err := k.removePlaceholder(w); err != nil {
+			return err
+		}
+	}
+	if in.image == "" {
+		// A replacement keeps the field's type, so this name cannot be written out until "images" replaces it.
+		// Otherwise a kustomization that forgot the image would stop the driver's controller.
+		manifest.Set(ours, "image", &yaml.Node{Kind: yaml.ScalarNode, Value: "0"})
+		k.replace(w, csipod.ContainerName, "image", nil, csipod.ContainerName)
+	}
+	p, err := w.patch(operations)
+	k.Patches = append(k.Patches, p)
+	return err
+}
+
+// replaceFlags reports whether its replacements need the placeholder.
+func (k *component) replaceFlags(w *workload, edits []flagEdit) (needsPlaceholder bool) {
+	for len(edits) > 0 {
+		e := edits[0]
+		// One replacement for all that dial the same path, so that the manifest may lack some of them.
+		var names []string
+		edits = slices.DeleteFunc(slices.Clone(edits), func(other flagEdit) bool {
+			same := other.flag == e.flag && other.value == e.value
+			if same {
+				names = append(names, other.container.Name)
+			}
+			return same
+		})
+		flag := "^--?" + e.flag
+		if e.onlyIf == "" && !slices.ContainsFunc(names, func(name string) bool { return w.container(name).unedited.Flag(e.flag) == nil }) {
+			k.replace(w, e.value, "args.[="+flag+"=]", &fieldOptions{Delimiter: "=", Index: 1}, names...)
+			continue
+		}
+		needsPlaceholder = true
+		names = append(names, placeholder)
+		current := flag + "="
+		if e.onlyIf != "" {
+			current += "(" + e.onlyIf + ")$"
+		}
+		// The first adds the flag where it is missing, with its own pattern for a value, which the second then matches.
+		k.replace(w, "--"+e.flag, "args.[="+flag+"(=|$)|"+placeholder+"]", &fieldOptions{Delimiter: "=", Create: true}, names...)
+		k.replace(w, e.value, "args.[="+current+"|"+placeholder+"]", &fieldOptions{Delimiter: "=", Index: 1}, names...)
+	}
+	return needsPlaceholder
+}
+
+func (k *component) replace(w *workload, value, field string, options *fieldOptions, containers ...string) {
+	path := fmt.Sprintf("%s.containers.[name=^(%s)$].%s", strings.Join(w.specPath(), "."), strings.Join(containers, "|"), field)
+	k.Replacements = append(k.Replacements, replacement{value, []replacementTarget{{w.target(), []string{path}, options}}})
+}
+
+func (k *component) removePlaceholder(w *workload) error {
+	var body any = map[string]any{"containers": []any{map[string]any{"name": placeholder, "$patch": "delete"}}}
+	for _, key := range slices.Backward(w.specPath()[1:]) {
+		body = map[string]any{key: body}
+	}
+	metadata := map[string]string{"name": w.Name()}
+	removal, err := yaml.Marshal(map[string]any{"apiVersion": manifest.Text(w.Node, "apiVersion"), "kind": w.Kind, "metadata": metadata, "spec": body})
+	if err != nil {
+		return err
+	}
+	text, err := yaml.Marshal(map[string]any{"apiVersion": "builtin", "kind": "PatchTransformer", "metadata": metadata, "target": w.target(), "patch": string(removal)})
+	k.Transformers = append(k.Transformers, string(text))
+	return err
+}
