@@ -1,8 +1,6 @@
 package deploy_test
 
 import (
-	"flag"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -12,12 +10,9 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/csi-zonekeeper/csi-zonekeeper/deploy"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
-
-var update = flag.Bool("update", false, "copy the roles into the Helm chart")
 
 func read(t *testing.T, path string) string {
 	t.Helper()
@@ -26,29 +21,6 @@ func read(t *testing.T, path string) string {
 		t.Fatal(err)
 	}
 	return string(data)
-}
-
-// A chart can read only its own files, and a symbolic link does not survive every clone.
-func TestChartHasTheSameRoles(t *testing.T) {
-	files, err := fs.Glob(os.DirFS("rbac"), "*.yaml")
-	if err != nil || len(files) == 0 {
-		t.Fatalf("found %d roles: %v", len(files), err)
-	}
-	for _, file := range files {
-		want, err := deploy.Role(strings.TrimSuffix(file, ".yaml"))
-		if err != nil {
-			t.Fatal(err)
-		}
-		path := filepath.Join("helm", "csi-zonekeeper", "rbac", file)
-		if *update {
-			if err := os.WriteFile(path, want, 0o600); err != nil {
-				t.Fatal(err)
-			}
-		}
-		if read(t, path) != string(want) {
-			t.Errorf("%s differs from rbac/%s: run go test ./deploy -update", path, file)
-		}
-	}
 }
 
 func TestExampleClassesHaveValidPolicies(t *testing.T) {

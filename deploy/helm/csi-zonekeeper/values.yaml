@@ -9,8 +9,11 @@ driverNames: []
 failover: true
 # Add node affinity to the PersistentVolumes of classes that are set to pin.
 volumeRepair: true
-# Fence nodes unasked on these signals: cloud-shutdown, node-deleted. Neither proves that a machine is off.
+# Act unasked on these signals: cloud-shutdown, node-deleted, unresponsive. None proves that a machine is off.
+# unresponsive also needs zonekeeper/failover: auto on a StorageClass, and a network path to the kubelets' port.
 fenceOn: []
+# For unresponsive: how long a node's Lease must stand still. At least 15s; empty means 20s.
+unresponsiveAfter: ""
 # Change nothing, and report everything.
 dryRun: false
 # More flags, such as [--default-placement=pin].

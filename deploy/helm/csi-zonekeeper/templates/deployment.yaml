@@ -7,8 +7,13 @@ metadata: {{- include "zonekeeper.metadata" . | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
+    {{- if le (int .Values.replicas) 1 }}
+    # The only pod stays until the new one is Ready.
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- else }}
     # A surge would need one more node than there are replicas.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- end }}
   selector:
     matchLabels: {{- include "zonekeeper.labels" . | nindent 6 }}
   template:
@@ -52,6 +57,9 @@ spec:
             {{- with .Values.fenceOn }}
             - --fence-on={{ join "," . }}
             {{- end }}
+            {{- with .Values.unresponsiveAfter }}
+            - --unresponsive-after={{ . }}
+            {{- end }}
             {{- if .Values.dryRun }}
             - --dry-run
             {{- end }}
@@ -66,7 +74,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            grpc: {port: 28471, service: kubernetes}
+            grpc: {port: 28471, service: ready}
             timeoutSeconds: 5
           resources: {{- toYaml .Values.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
