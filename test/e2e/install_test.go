@@ -5,19 +5,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/proc"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
 )
 
@@ -47,83 +42,14 @@ func installTemplate(t *testing.T, w *testbed.World, name string) corev1.PodTemp
 	return deployment.Spec.Template
 }
 
-// installPod runs the containers of a pod template as processes. Its one volume is the world's directory.
-type installPod struct {
-	t    *testing.T
-	w    *testbed.World
-	spec corev1.PodSpec
-	// addresses has a loopback address for each port that a container listens on.
-	addresses map[string]string
-}
-
-func newInstallPod(t *testing.T, w *testbed.World, deployment string) *installPod {
-	t.Helper()
-	return &installPod{t: t, w: w, spec: installTemplate(t, w, deployment).Spec, addresses: map[string]string{}}
-}
-
-// onHost translates an argument as the pod's environment, mounts and network would.
-func (p *installPod) onHost(c corev1.Container, arg string) string {
-	for _, v := range c.Env {
-		arg = strings.ReplaceAll(arg, "$("+v.Name+")", v.Value)
-	}
-	for _, m := range c.VolumeMounts {
-		arg = strings.Replace(arg, m.MountPath+"/", p.w.Dir+"/", 1)
-	}
-	if flag, port, ok := strings.Cut(arg, "=:"); ok {
-		reserved, err := proc.ReservePort()
-		p.w.Must(err)
-		p.t.Cleanup(reserved.Release)
-		p.addresses[port] = reserved.Address()
-		return flag + "=" + reserved.Address()
-	}
-	return arg
-}
-
-// start runs the program that a container is named after, and waits for the container's probes to pass.
-func (p *installPod) start(name string, more ...string) {
-	p.t.Helper()
-	for _, c := range p.spec.Containers {
-		if c.Name != name {
-			continue
-		}
-		for _, arg := range c.Args {
-			more = append(more, p.onHost(c, arg))
-		}
-		p.w.Must(p.w.NewProcess(name, name, more...).Start())
-		for _, probe := range []*corev1.Probe{c.LivenessProbe, c.ReadinessProbe} {
-			if probe != nil {
-				p.awaitProbe(probe.GRPC)
-			}
-		}
-		return
-	}
-	p.t.Fatalf("the pod has no container %s", name)
-}
-
-func (p *installPod) awaitProbe(probe *corev1.GRPCAction) {
-	p.t.Helper()
-	conn, err := grpc.NewClient(p.addresses[strconv.Itoa(int(probe.Port))], grpc.WithTransportCredentials(insecure.NewCredentials()))
-	p.w.Must(err)
-	defer func() { p.w.Must(conn.Close()) }()
-	p.w.Eventually(fmt.Sprintf("the probe of %q", *probe.Service), func() error {
-		reply, err := healthpb.NewHealthClient(conn).Check(p.t.Context(), &healthpb.HealthCheckRequest{Service: *probe.Service})
-		if reply.GetStatus() != healthpb.HealthCheckResponse_SERVING {
-			return fmt.Errorf("%s: %w", reply.GetStatus(), err)
-		}
-		return nil
-	})
-}
-
-// startSidecar gives it the rights of the pod's service account, and no others.
-func (p *installPod) startSidecar() {
-	p.t.Helper()
-	p.start("csi-zonekeeper", "--kubeconfig="+p.w.KubeconfigFor(p.w.Namespace, p.spec.ServiceAccountName), "--leader-election-namespace="+p.w.Namespace)
-}
-
 // installFailOver shows the sidecar at work: Kubernetes alone does nothing about a NoSchedule taint.
 func installFailOver(w *testbed.World, pod string) {
 	dead := w.Node(w.WaitRunning(pod).Spec.NodeName)
 	dead.Kill()
+	installFailOverFrom(w, dead, pod)
+}
+
+func installFailOverFrom(w *testbed.World, dead *testbed.Node, pod string) {
 	dead.Fence(corev1.TaintEffectNoSchedule)
 	w.WaitEvent(dead.Name, "FailoverComplete")
 	w.WaitRunning(pod)
@@ -137,20 +63,18 @@ func TestInstallInjectRunAndUninject(t *testing.T) {
 	original := installTemplate(t, w, "disk-controller")
 
 	const live = "kubectl get deployment disk-controller -o yaml | kubectl zonekeeper %s -f - | kubectl apply -f -"
-	installShell(t, w, live, "inject --rbac --sidecar-arg=--default-placement=pin")
+	installShell(t, w, live, "inject --image=example.com/ours --rbac --sidecar-arg=--default-placement=pin")
 	injected := installTemplate(t, w, "disk-controller")
 	installShell(t, w, live, "inject --rbac")
 	if diff := cmp.Diff(injected, installTemplate(t, w, "disk-controller")); diff != "" {
 		t.Errorf("a second inject changed the pod:\n%s", diff)
 	}
 
+	installDriver(t, w)
 	pod := newInstallPod(t, w, "disk-controller")
-	driver := w.Cloud.NewServer(filepath.Join(w.Dir, "socket"))
-	w.Must(driver.Start())
-	t.Cleanup(driver.Kill)
-	pod.startSidecar()
-	pod.start("csi-provisioner", "--kubeconfig="+w.Plane.Kubeconfig)
-	pod.start("csi-attacher", "--kubeconfig="+w.Plane.Kubeconfig)
+	pod.startSidecar(w.Program("csi-zonekeeper"))
+	pod.startCSISidecars()
+	pod.waitReady()
 
 	class := w.Class("disk", testbed.Immediate)
 	set := w.StatefulSet("db", 1, class)
@@ -175,14 +99,14 @@ func TestInstallServerAcceptsWhatWeShip(t *testing.T) {
 		`sed 's/serviceAccountName.*/&\n      hostNetwork: true/; /runAs/d' %s`,
 		"kubectl create --dry-run=client -o json -f %s",
 	} {
-		created := installShell(t, w, source+" | kubectl zonekeeper inject -f - --rbac -n %s --sidecar-arg=--fence-on=cloud-shutdown"+accept, installManifest, w.Namespace)
-		if got := strings.Count(created, "\n"); got != 10 {
-			t.Errorf("%s: the server took %d objects, want the 2 of the file and 4 roles with their bindings:\n%s", source, got, created)
+		created := installShell(t, w, source+" | kubectl zonekeeper inject -f - --image=example.com/ours --rbac -n %s --sidecar-arg=--fence-on=cloud-shutdown,unresponsive"+accept, installManifest, w.Namespace)
+		if got := strings.Count(created, "\n"); got != 12 {
+			t.Errorf("%s: the server took %d objects, want the 2 of the file and 5 roles with their bindings:\n%s", source, got, created)
 		}
 	}
 	installShell(t, w, "cat ../../deploy/examples/storageclasses.yaml"+accept)
 
-	installShell(t, w, "kubectl zonekeeper inject -f %s | kubectl apply -f - && kubectl label namespace %s %s=restricted", installManifest, w.Namespace, installEnforce)
+	installShell(t, w, "kubectl zonekeeper inject -f %s --image=example.com/ours | kubectl apply -f - && kubectl label namespace %s %s=restricted", installManifest, w.Namespace, installEnforce)
 	pod := &corev1.Pod{ObjectMeta: w.Meta("restricted"), Spec: installTemplate(t, w, "disk-controller").Spec}
 	if _, err := w.Client.CoreV1().Pods(w.Namespace).Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
 		t.Errorf("the sidecar makes a restricted pod less so: %v", err)
@@ -206,7 +130,9 @@ func TestInstallChart(t *testing.T) {
 	}
 	installOK(t, w.Kubectl("label", "namespace", w.Namespace, installEnforce+"-"))
 
-	newInstallPod(t, w, "zonekeeper").startSidecar()
+	pod := newInstallPod(t, w, "zonekeeper")
+	pod.startSidecar(w.Program("csi-zonekeeper"))
+	pod.waitReady()
 	class := w.Class("disk", testbed.WaitForConsumer)
 	w.Create(class, w.StatefulSet("db", 1, class))
 	installFailOver(w, "db-0")
@@ -217,18 +143,65 @@ func TestInstallChart(t *testing.T) {
 	}
 }
 
-func TestInstallPostRenderer(t *testing.T) {
+// A pod that is not Ready halts the rollout, and the pod before it stays.
+func TestInstallIsReadyOnlyWhenItWorks(t *testing.T) {
 	t.Parallel()
 	w := bed.World(t, testbed.Options{Manual: true})
-	chart := t.TempDir()
-	w.Must(os.CopyFS(filepath.Join(chart, "templates"), os.DirFS(filepath.Dir(installManifest))))
-	w.Must(os.WriteFile(filepath.Join(chart, "Chart.yaml"), []byte("{apiVersion: v2, name: driver, version: 1.0.0}"), 0o600))
-	helm, err := bed.Tools.Path(t.Context(), "helm")
-	w.Must(err)
-	installShell(t, w, "HELM_PLUGINS=%s/deploy/helm %s install driver %s --post-renderer zonekeeper "+
-		"--post-renderer-args=--image=example.com/ours --post-renderer-args=--rbac --post-renderer-args=--namespace=%s", bed.Tools.Root, helm, chart, w.Namespace)
-	if containers := installTemplate(t, w, "disk-controller").Spec.Containers; containers[len(containers)-1].Image != "example.com/ours" {
-		t.Errorf("the release has no sidecar: %+v", containers)
+	const inject = `sed 's/serviceAccountName.*/&\n      hostNetwork: true/' %s | kubectl zonekeeper inject -f - --image=example.com/ours -n %s %s | kubectl apply -f -`
+	installShell(t, w, inject, installManifest, w.Namespace, "")
+	installDriver(t, w)
+
+	withoutRights := newInstallPod(t, w, "disk-controller")
+	withoutRights.startSidecar(w.Program("csi-zonekeeper"))
+	withoutRights.startCSISidecars()
+	w.WaitCalls("ControllerGetCapabilities", 3)
+	withoutRights.staysNotReady("it has no rights")
+	installShell(t, w, inject, installManifest, w.Namespace, "--rbac")
+	withoutRights.waitReady()
+	withoutRights.stop()
+
+	withoutCallers := newInstallPod(t, w, "disk-controller")
+	withoutCallers.startSidecar(w.Program("csi-zonekeeper"))
+	withoutCallers.staysNotReady("no CSI sidecar has called it")
+	withoutCallers.startCSISidecars()
+	withoutCallers.waitReady()
+}
+
+func TestInstallPostRenderer(t *testing.T) {
+	t.Parallel()
+	for helm, route := range map[string]string{
+		"helm":  "--post-renderer zonekeeper",
+		"helm3": "--post-renderer kubectl-zonekeeper --post-renderer-args=inject --post-renderer-args=--filename=-",
+	} {
+		t.Run(helm, func(t *testing.T) {
+			t.Parallel()
+			w := bed.World(t, testbed.Options{Manual: true})
+			chart := t.TempDir()
+			w.Must(os.CopyFS(filepath.Join(chart, "templates"), os.DirFS(filepath.Dir(installManifest))))
+			w.Must(os.WriteFile(filepath.Join(chart, "Chart.yaml"), []byte("{apiVersion: v2, name: driver, version: 1.0.0}"), 0o600))
+			plugins := t.TempDir()
+			if helm == "helm" {
+				installShell(t, w, "HELM_PLUGINS=%s %s plugin install ../../deploy/helm/post-renderer", plugins, w.Program(helm))
+			}
+			upgrade := func(args ...string) testbed.Result {
+				return w.Shell(fmt.Sprintf("HELM_PLUGINS=%s %s upgrade --install driver %s %s --post-renderer-args=--namespace=%s %s",
+					plugins, w.Program(helm), chart, route, w.Namespace, strings.Join(args, " ")))
+			}
+			const image = "--post-renderer-args=--image=example.com/ours"
+			installOK(t, upgrade(image, "--post-renderer-args=--rbac"))
+			installOK(t, w.Kubectl("auth", "can-i", "delete", "volumeattachments", "--as=system:serviceaccount:"+w.Namespace+":disk-controller"))
+
+			for args, cause := range map[string]string{
+				"":                                      "name csi-zonekeeper's image with --image",
+				image + " --post-renderer-args=--rback": "unknown flag: --rback",
+			} {
+				if r := upgrade(args); r.Code == 0 || !strings.Contains(r.Stderr, cause) {
+					t.Errorf("with %q, want a failure that says %q: %s", args, cause, r)
+				}
+			}
+			if containers := installTemplate(t, w, "disk-controller").Spec.Containers; containers[len(containers)-1].Image != "example.com/ours" {
+				t.Errorf("the release has no sidecar: %+v", containers)
+			}
+		})
 	}
-	installOK(t, w.Kubectl("auth", "can-i", "delete", "volumeattachments", "--as=system:serviceaccount:"+w.Namespace+":disk-controller"))
 }
