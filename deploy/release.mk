@@ -1,29 +1,51 @@
-# Release targets. The root Makefile includes this file.
+# Targets that check and make a release. The root Makefile includes this file.
 
-VERSION         ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-IMAGE           ?= csi-zonekeeper:devel
-IMAGE_BUILD     ?= docker build
-IMAGE_FLAGS     ?=
-DIST_PLATFORMS  ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+VERSION        ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.0.0-g$$(git describe --always --dirty --exclude '*' 2>/dev/null))
+IMAGE          ?= csi-zonekeeper:devel
+IMAGE_BUILD    ?= docker build
+IMAGE_FLAGS    ?=
+DIST_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+# Where the krew manifest says that the archives are.
+DIST_URL       ?= https://github.com/csi-zonekeeper/csi-zonekeeper/releases/download/$(VERSION)
 
-release_build = CGO_ENABLED=0 go build -trimpath \
-	-ldflags '-s -w -X github.com/csi-zonekeeper/csi-zonekeeper/cmd/internal/version.stamped=$(VERSION)'
+# The exported API of the last release, as apidiff writes it.
+RELEASED_API := deploy/released.api.gz
 
-.PHONY: image dist
+.PHONY: api record-api workflows lint-oci vuln generate image dist test-dist
 
-image: ## Build the sidecar's image, named IMAGE
+lint: workflows lint-oci
+
+api: ## Check that the exported Go API of the last release still works
+	@$(GET) apidiff
+	gzip -dc $(RELEASED_API) > bin/released.api
+	bin/tools/apidiff -m -incompatible bin/released.api $$(go list -m) > bin/api-changes.txt 2> bin/apidiff.log || { cat bin/apidiff.log; false; }
+	@! grep . bin/api-changes.txt
+
+record-api: ## Record the exported Go API, at a release
+	@$(GET) apidiff
+	bin/tools/apidiff -m -w bin/released.api $$(go list -m)
+	gzip -9nc bin/released.api > $(RELEASED_API)
+
+workflows: ## Check the hosted workflows with actionlint
+	@$(GET) actionlint
+	bin/tools/actionlint .github/workflows/*.yaml
+
+lint-oci:
+	@$(GET) golangci-lint
+	cd deploy/oci && ../../bin/tools/golangci-lint run ./...
+
+vuln: ## Look for known vulnerabilities in what the two programs call; needs Go's online database
+	@$(GET) govulncheck
+	bin/tools/govulncheck $(ARGS) ./cmd/...
+
+generate: ## Write deploy/kustomize and inject's golden files again
+	go test ./cmd/kubectl-zonekeeper/internal/inject -run 'TestGolden$$|TestShippedComponents$$' -update
+
+image: ## Build csi-zonekeeper's image, named IMAGE, with Docker or Buildah
 	$(IMAGE_BUILD) --build-arg VERSION=$(VERSION) --tag $(IMAGE) $(IMAGE_FLAGS) .
 
-dist: ## Write an archive for each of DIST_PLATFORMS, and their checksums, to dist/
-	rm -rf dist
-	set -e; for platform in $(DIST_PLATFORMS); do \
-		os=$${platform%/*}; arch=$${platform#*/}; name=csi-zonekeeper_$(VERSION)_$${os}_$$arch; \
-		programs=./cmd/kubectl-zonekeeper; \
-		if [ $$os = linux ]; then programs="$$programs ./cmd/csi-zonekeeper"; fi; \
-		GOOS=$$os GOARCH=$$arch $(release_build) -o dist/$$name/ $$programs; \
-		cp -R $(wildcard README.md LICENSE) deploy docs dist/$$name/; \
-		find dist/$$name \( -name '*.go' -o -name '*.mk' \) -delete; \
-		tar -C dist -czf dist/$$name.tar.gz $$name; \
-		rm -r dist/$$name; \
-	done
-	cd dist && $$(command -v sha256sum || echo shasum -a 256) *.tar.gz > checksums.txt
+dist: ## Write an archive for each of DIST_PLATFORMS, the image, a krew manifest and checksums to dist/
+	VERSION='$(VERSION)' DIST_PLATFORMS='$(DIST_PLATFORMS)' DIST_URL='$(DIST_URL)' bash deploy/dist.sh
+
+test-dist: ## Install what dist/ holds outside the checkout, and run both programs on a cluster
+	$(MAKE) e2e ARGS='-run InstallFromDist -dist=$(CURDIR)/dist $(ARGS)'
