@@ -9,6 +9,12 @@ groups:
         annotations:
           summary: Node {{ $labels.node }} is not Ready, holds disks, and has not been fenced.
           runbook: docs/alerts.md#zonekeeperdeadnodenotfenced
+      - alert: ZonekeeperUnattendedFailover
+        expr: sum by (job) (increase(zonekeeper_unattended_failovers_total{mode="auto", result="started"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Pods were moved off a node that stopped answering. Check that its machine is off.
+          runbook: docs/alerts.md#zonekeeperunattendedfailover
       - alert: ZonekeeperDetachStuck
         expr: time() - min by (job, node) (zonekeeper_oldest_detach_timestamp_seconds) > 300
         for: 1m
@@ -41,28 +47,28 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A claim has had no disk for over 30 minutes ({{ $labels.reason }}).
+          summary: A PVC has had no disk for over 30 minutes ({{ $labels.reason }}).
           runbook: docs/alerts.md#zonekeeperclaimheldtoolong
       - alert: ZonekeeperDriverUnreachable
         expr: zonekeeper_link_up{link="driver"} == 0
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The sidecar at {{ $labels.instance }} cannot reach its CSI driver.
+          summary: csi-zonekeeper at {{ $labels.instance }} cannot reach its CSI driver.
           runbook: docs/alerts.md#zonekeeperdriverunreachable
       - alert: ZonekeeperKubernetesUnreachable
         expr: zonekeeper_link_up{link="kubernetes"} == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: The sidecar at {{ $labels.instance }} cannot read the Kubernetes API.
+          summary: csi-zonekeeper at {{ $labels.instance }} cannot read the Kubernetes API.
           runbook: docs/alerts.md#zonekeeperkubernetesunreachable
       - alert: ZonekeeperMissingRights
         expr: max by (job) (zonekeeper_missing_rights) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The service account of {{ $labels.job }} lacks rights that the sidecar needs.
+          summary: The service account of {{ $labels.job }} lacks rights that csi-zonekeeper needs.
           runbook: docs/alerts.md#zonekeepermissingrights
       # Also fires when every replica is down: by job for an hour, and after that only if no job is left.
       - alert: ZonekeeperNoLeader
@@ -72,5 +78,5 @@ groups:
         for: 3m
         labels: {severity: critical}
         annotations:
-          summary: No sidecar leads, so no node is failed over.
+          summary: No replica of csi-zonekeeper leads, so no node is failed over.
           runbook: docs/alerts.md#zonekeepernoleader

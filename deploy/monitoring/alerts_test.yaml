@@ -78,7 +78,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: a, reason: NoEligibleZone, severity: warning}
             exp_annotations:
-              summary: A claim has had no disk for over 30 minutes (NoEligibleZone).
+              summary: A PVC has had no disk for over 30 minutes (NoEligibleZone).
               runbook: docs/alerts.md#zonekeeperclaimheldtoolong
   - interval: 1m
     input_series:
@@ -92,7 +92,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: one, link: driver, severity: critical}
             exp_annotations:
-              summary: The sidecar at one cannot reach its CSI driver.
+              summary: csi-zonekeeper at one cannot reach its CSI driver.
               runbook: docs/alerts.md#zonekeeperdriverunreachable
   - interval: 1m
     input_series:
@@ -105,7 +105,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: one, link: kubernetes, severity: critical}
             exp_annotations:
-              summary: The sidecar at one cannot read the Kubernetes API.
+              summary: csi-zonekeeper at one cannot read the Kubernetes API.
               runbook: docs/alerts.md#zonekeeperkubernetesunreachable
   - interval: 1m
     input_series:
@@ -118,7 +118,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: a, severity: warning}
             exp_annotations:
-              summary: The service account of a lacks rights that the sidecar needs.
+              summary: The service account of a lacks rights that csi-zonekeeper needs.
               runbook: docs/alerts.md#zonekeepermissingrights
   - interval: 1m
     input_series:
@@ -132,7 +132,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: a, severity: critical}
             exp_annotations:
-              summary: No sidecar leads, so no node is failed over.
+              summary: No replica of csi-zonekeeper leads, so no node is failed over.
               runbook: docs/alerts.md#zonekeepernoleader
   - interval: 1m
     input_series:
@@ -145,7 +145,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: gone, severity: critical}
             exp_annotations:
-              summary: No sidecar leads, so no node is failed over.
+              summary: No replica of csi-zonekeeper leads, so no node is failed over.
               runbook: docs/alerts.md#zonekeepernoleader
   - interval: 1m
     input_series:
@@ -157,5 +157,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: No sidecar leads, so no node is failed over.
+              summary: No replica of csi-zonekeeper leads, so no node is failed over.
               runbook: docs/alerts.md#zonekeepernoleader
+  - interval: 1m
+    input_series:
+      - {series: 'zonekeeper_unattended_failovers_total{job="a", mode="auto", result="started"}', values: 0 0 1x60}
+      - {series: 'zonekeeper_unattended_failovers_total{job="b", mode="auto-audit", result="started"}', values: 0 0 1x60}
+    alert_rule_test:
+      - {alertname: ZonekeeperUnattendedFailover, eval_time: 1m}
+      - alertname: ZonekeeperUnattendedFailover
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: a, severity: warning}
+            exp_annotations:
+              summary: Pods were moved off a node that stopped answering. Check that its machine is off.
+              runbook: docs/alerts.md#zonekeeperunattendedfailover
+      - {alertname: ZonekeeperUnattendedFailover, eval_time: 40m}
