@@ -27,8 +27,8 @@ build: ## Build the sidecar and the kubectl plugin into bin/
 
 demo: ## Show placement and failover on a local cluster; ARGS=-keep leaves it up
 	@echo "Compiling the demo. The first run also compiles the Kubernetes client, which takes minutes."
-	@$(GET) $(CLUSTER) csi-zonekeeper
-	@$(call run,demo) $(ARGS)
+	@$(GET) $(CLUSTER) csi-zonekeeper demo
+	@exec bin/demo $(ARGS)
 
 test: lint unit e2e ## Run lint, unit and e2e
 
@@ -43,7 +43,7 @@ unit: ## Run the unit tests with the race detector
 	go -C test test -race $(ARGS) ./internal/...
 
 e2e: cluster-tools ## Run the end-to-end tests on a real control plane
-	@$(GET) helm kustomize csi-sanity csi-snapshotter snapshot-controller
+	@$(GET) helm helm3 kustomize csi-sanity csi-snapshotter snapshot-controller
 	go -C test test -count=1 -parallel=$(PARALLEL) -timeout=60m ./e2e $(ARGS)
 
 test-drivers: cluster-tools ## Run the real EBS and GCE drivers against mocks of their clouds; ARGS=-short runs a few tests

@@ -161,7 +161,9 @@ func overlap(a, b []topology.Disk) bool {
 	return slices.ContainsFunc(a, func(disk topology.Disk) bool { return slices.ContainsFunc(b, disk.Same) })
 }
 
+const csiPrefix = "kubernetes.io/csi/"
+
 // UniqueName returns a disk's name in a node's status.
 func UniqueName(disk topology.Disk) v1.UniqueVolumeName {
-	return v1.UniqueVolumeName("kubernetes.io/csi/" + disk.Driver + "^" + disk.Handle)
+	return v1.UniqueVolumeName(csiPrefix + disk.Driver + "^" + disk.Handle)
 }

@@ -3,6 +3,7 @@ package fencing
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -59,12 +60,17 @@ func (r Record) Leaving(snapshot *topology.Snapshot, node *topology.Node) []v1.U
 func (r Record) Leftovers(snapshot *topology.Snapshot, node *topology.Node) (left Leftovers) {
 	attached, used := attachedTo(snapshot, node.Name), usedBy(snapshot, snapshot.PodsOn(node.Name))
 	rebooted := node.BootID != "" && node.BootID != r.BootID
+	// A kubelet that has restarted does not report the mounts that it finds, but ends them as soon as the node plugin runs.
+	reliable := func(disk v1.UniqueVolumeName) bool {
+		driver, _, _ := strings.Cut(strings.TrimPrefix(string(disk), csiPrefix), "^")
+		return !node.LastHeartbeat.Equal(r.Heartbeat) && snapshot.DriverOn(node.Name, driver) != nil
+	}
 	for _, disk := range r.Disks {
 		switch attachment := attached[disk]; {
 		case attachment != nil && !attachment.Deleting() && used.Has(disk):
 		case attachment != nil:
 			left.Objects = append(left.Objects, "VolumeAttachment "+attachment.Name)
-		case !rebooted && (node.LastHeartbeat.Equal(r.Heartbeat) || slices.Contains(node.VolumesInUse, disk)):
+		case !rebooted && (!reliable(disk) || slices.Contains(node.VolumesInUse, disk)):
 			left.Mounts = append(left.Mounts, disk)
 		}
 	}

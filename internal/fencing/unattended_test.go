@@ -204,6 +204,9 @@ func TestANodeReturns(t *testing.T) {
 		w.expect(2 * time.Minute)
 		w.expectEvent(1, fencing.FailoverBlocked, "the mount of "+string(dbDisk))
 		w.report("first")
+		w.machines["a1"].noPlugin = true // Nothing can have unmounted it.
+		w.expect(time.Minute)
+		w.machines["a1"].noPlugin = false
 		w.expect(30*time.Second, untaint)
 		w.expectEvent(1, fencing.NodeReturned, "auto/returned")
 	})

@@ -52,8 +52,8 @@ type world struct {
 
 type machine struct {
 	*v1.Node
-	renewed         time.Time
-	renews, answers bool
+	renewed                   time.Time
+	renews, answers, noPlugin bool
 }
 
 func story(t *testing.T, name string, play func(*world)) {
@@ -135,7 +135,10 @@ func (w *world) restart() {
 func (w *world) snapshot() *topology.Snapshot {
 	objects := []runtime.Object{w.class}
 	for name, m := range w.machines {
-		objects = append(objects, m.Node, &storagev1.CSINode{ObjectMeta: meta(name), Spec: storagev1.CSINodeSpec{
+		if objects = append(objects, m.Node); m.noPlugin {
+			continue
+		}
+		objects = append(objects, &storagev1.CSINode{ObjectMeta: meta(name), Spec: storagev1.CSINodeSpec{
 			Drivers: []storagev1.CSINodeDriver{{Name: w.config.Drivers[0], NodeID: name, TopologyKeys: []string{v1.LabelTopologyZone}}},
 		}})
 	}
