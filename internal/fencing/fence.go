@@ -37,8 +37,11 @@ func (s *step) fenceShutDown() {
 	if !s.fenceIsDue(s.Fencing.On.cloudShutdown && shutDown, s.Fencing.Delay) {
 		return
 	}
+	if s.taintTime.IsZero() {
+		s.taintTime = s.Now.Truncate(time.Second)
+	}
 	taint := evacuation.Taint(v1.TaintEffectNoSchedule)
-	taint.TimeAdded = new(metav1.NewTime(s.signalled.Add(s.Fencing.Delay).Truncate(time.Second)))
+	taint.TimeAdded = new(metav1.NewTime(s.taintTime))
 	s.write(nodePatch(PatchNode, s.Live.Node, fields{"taints": append(slices.Clone(s.Live.Node.Taints), taint)},
 		map[string]*string{fencedAnnotation: new(s.Drivers[0] + "/" + taint.TimeAdded.UTC().Format(time.RFC3339))},
 		newEvent(s.node, FenceAdded, "Adding the out-of-service taint: the cloud reports the machine as shut down, and its Lease has not been renewed for %s", s.Fencing.Delay)))
@@ -67,7 +70,7 @@ func (s *step) stillCounts() bool {
 // fenceIsDue reports whether a signal has lasted, the Lease has stood still meanwhile, and the limit leaves room.
 func (s *step) fenceIsDue(signal bool, delay time.Duration) bool {
 	if pods, attachments := s.leaving(); !signal || pods+attachments == 0 {
-		s.signalled, s.admitted = time.Time{}, false
+		s.signalled, s.taintTime, s.admitted = time.Time{}, time.Time{}, false
 		return false
 	}
 	if s.signalled.IsZero() {

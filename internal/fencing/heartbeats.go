@@ -1,7 +1,6 @@
 package fencing
 
 import (
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -71,10 +70,10 @@ func (h *Heartbeats) Interrupt(now time.Time) {
 	}
 }
 
-// Overdue names the nodes that have missed a renewal, and so need a step.
+// Overdue names the nodes that have lately missed a renewal. They need a step, which asks for any later ones itself.
 func (h *Heartbeats) Overdue(now time.Time) (names []string) {
 	for name, beat := range h.nodes {
-		if now.Sub(beat.stillSince) >= overdue {
+		if still := now.Sub(beat.stillSince); still >= overdue && still < overdue+time.Minute {
 			names = append(names, name)
 		}
 	}
@@ -89,10 +88,10 @@ type Probe struct {
 
 // Probes returns those to start now: for nodes with opted-in pods, and for the zone of such a node that does not answer.
 func (h *Heartbeats) Probes(snapshot *topology.Snapshot, drivers []string, now time.Time) (probes []Probe) {
-	troubled := sets.New[string]()
+	troubled, zoneOf := sets.New[string](), zonesOf(snapshot, drivers)
 	for name, beat := range h.nodes {
 		if node := snapshot.Node(name); node != nil && beat.optedIn && !beat.failingSince.IsZero() {
-			troubled.Insert(zoneOf(snapshot, drivers, node))
+			troubled.Insert(zoneOf(node))
 		}
 	}
 	for name, beat := range h.nodes {
@@ -100,11 +99,11 @@ func (h *Heartbeats) Probes(snapshot *topology.Snapshot, drivers []string, now t
 		if node == nil || node.KubeletAddress == "" || node.Virtual() || since < probeOften {
 			continue
 		}
-		asPeer := since >= probePeers && len(troubled) > 0 && troubled.Has(zoneOf(snapshot, drivers, node))
+		asPeer := since >= probePeers && len(troubled) > 0 && troubled.Has(zoneOf(node))
 		if !asPeer && since < probeSeldom && now.Sub(beat.stillSince) < probeFrom && beat.reached == node.KubeletAddress {
 			continue
 		}
-		beat.optedIn = slices.ContainsFunc(snapshot.PodsOn(name), func(pod *topology.Pod) bool { return hasOptedIn(snapshot, drivers, pod) })
+		_, beat.optedIn = silenceFor(snapshot, drivers, snapshot.PodsOn(name)...)
 		if beat.optedIn || asPeer {
 			beat.probed = now
 			probes = append(probes, Probe{Node: name, Address: node.KubeletAddress, Began: now})
@@ -146,10 +145,11 @@ func (h *Heartbeats) Probed(probe Probe, answer Answer, now time.Time) {
 
 // zoneHealth counts the other nodes of a node's zone, and those that have renewed and answered since it stopped answering.
 func (h *Heartbeats) zoneHealth(snapshot *topology.Snapshot, drivers []string, node *topology.Node, now time.Time) (well, others int) {
-	zone, since := zoneOf(snapshot, drivers, node), h.nodes[node.Name].failingSince
+	zoneOf := zonesOf(snapshot, drivers)
+	zone, since := zoneOf(node), h.nodes[node.Name].failingSince
 	recent := func(at time.Time) bool { return at.After(since) && now.Sub(at) < outage }
 	for _, other := range snapshot.Nodes() {
-		if other.Name == node.Name || other.Virtual() || zoneOf(snapshot, drivers, other) != zone {
+		if other.Name == node.Name || other.Virtual() || zoneOf(other) != zone {
 			continue
 		}
 		others++
@@ -160,12 +160,18 @@ func (h *Heartbeats) zoneHealth(snapshot *topology.Snapshot, drivers []string, n
 	return well, others
 }
 
-// zoneOf is empty in a cluster that has no zones.
-func zoneOf(snapshot *topology.Snapshot, drivers []string, node *topology.Node) string {
+// zonesOf returns what gives a node's zone, which is empty in a cluster that has none.
+func zonesOf(snapshot *topology.Snapshot, drivers []string) func(*topology.Node) string {
+	var views []topology.Zones
 	for _, driver := range drivers {
-		if zone, found := policy.ProfileOf(driver).Zones(snapshot).OfNode(node); found {
-			return zone
-		}
+		views = append(views, policy.ProfileOf(driver).Zones(snapshot))
 	}
-	return ""
+	return func(node *topology.Node) string {
+		for _, zones := range views {
+			if zone, found := zones.OfNode(node); found {
+				return zone
+			}
+		}
+		return ""
+	}
 }

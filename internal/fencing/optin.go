@@ -32,8 +32,10 @@ type OptIn struct {
 func OptIns(snapshot *topology.Snapshot, drivers []string, node *topology.Node, pods []*topology.Pod) []OptIn {
 	var optIns []OptIn
 	for _, pod := range pods {
-		if hasOptedIn(snapshot, drivers, pod) {
-			optIns = append(optIns, newOptIn(snapshot, drivers, node, pod))
+		if silence, optedIn := silenceFor(snapshot, drivers, pod); optedIn {
+			o := newOptIn(snapshot, drivers, node, pod)
+			o.MinSilence = silence
+			optIns = append(optIns, o)
 		}
 	}
 	slices.SortFunc(optIns, func(a, b OptIn) int { return strings.Compare(a.Pod.Key().String(), b.Pod.Key().String()) })
@@ -62,8 +64,16 @@ func OptIns(snapshot *topology.Snapshot, drivers []string, node *topology.Node, 
 	return optIns
 }
 
-func hasOptedIn(snapshot *topology.Snapshot, drivers []string, pod *topology.Pod) bool {
-	return !pod.Finished && slices.ContainsFunc(volumesOf(snapshot, pod), func(v *topology.Volume) bool { return optsIn(snapshot, drivers, v) })
+// silenceFor reports whether some of the pods have opted in, and how long their clouds may pause a healthy machine.
+func silenceFor(snapshot *topology.Snapshot, drivers []string, pods ...*topology.Pod) (silence time.Duration, optedIn bool) {
+	for _, pod := range pods {
+		for _, volume := range volumesOf(snapshot, pod) {
+			if !pod.Finished && optsIn(snapshot, drivers, volume) {
+				silence, optedIn = max(silence, policy.ProfileOf(volume.Driver).MinSilence()), true
+			}
+		}
+	}
+	return silence, optedIn
 }
 
 func newOptIn(snapshot *topology.Snapshot, drivers []string, node *topology.Node, pod *topology.Pod) OptIn {
@@ -74,7 +84,6 @@ func newOptIn(snapshot *topology.Snapshot, drivers []string, node *topology.Node
 			continue
 		}
 		o.Audit = o.Audit || failoverOf(snapshot, volume) == policy.FailoverAutoAudit
-		o.MinSilence = max(o.MinSilence, policy.ProfileOf(volume.Driver).MinSilence())
 	}
 	if o.Refusal == "" {
 		if reason, stranded := evacuation.Stranded(snapshot, pod, node.Name); stranded {

@@ -56,8 +56,8 @@ type memory struct {
 type episode struct {
 	state evacuation.State
 	lease LeaseHistory
-	// signalled is when a signal of --fence-on was first seen.
-	signalled time.Time
+	// signalled is when a signal of --fence-on was first seen, and taintTime when it first called for the taint.
+	signalled, taintTime time.Time
 	// admitted means that --fence-on has counted the node against its limit. A deleted Node is fenced from then on.
 	admitted bool
 	// mountsSince is when only stale mounts were first seen to keep our taint on.

@@ -57,20 +57,20 @@ func (s *step) startUnattended(last Record) {
 	if beat == nil || s.Now.Sub(beat.stillSince) < overdue || evacuation.Tainted(s.node) {
 		return
 	}
-	optIns := OptIns(s.Snapshot, s.Drivers, s.node, s.Snapshot.PodsOn(s.Name))
-	if len(optIns) == 0 {
+	pods := s.Snapshot.PodsOn(s.Name)
+	silence, optedIn := silenceFor(s.Snapshot, s.Drivers, pods...)
+	if !optedIn {
 		return
 	}
-	s.after(time.Second)
-	silence := s.Fencing.UnresponsiveAfter
-	for _, o := range optIns {
-		silence = max(silence, o.MinSilence)
+	silence = max(silence, s.Fencing.UnresponsiveAfter)
+	if s.after(idlePeriod); s.Now.Sub(beat.stillSince) < silence+time.Minute {
+		s.after(probeOften)
 	}
-	if !s.isUnresponsive(beat, silence) {
+	if !s.isUnresponsive(beat, silence) || !s.mayFailOver() {
 		return
 	}
-	moving, audited := s.sortOut(optIns)
-	if len(moving)+len(audited) == 0 || !s.mayFailOver() || !s.confirmed(ReadNodeAndLease) || !s.Live.Lease.Renewed.Equal(beat.lease.Renewed) {
+	moving, audited := s.sortOut(OptIns(s.Snapshot, s.Drivers, s.node, pods))
+	if len(moving)+len(audited) == 0 || !s.confirmed(ReadNodeAndLease) || !s.Live.Lease.Renewed.Equal(beat.lease.Renewed) {
 		return
 	}
 	if len(audited) > 0 && s.unattended.audited == nil {
