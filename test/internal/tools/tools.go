@@ -109,7 +109,7 @@ func (f *Finder) getEach(ctx context.Context, programs []string) error {
 func (f *Finder) resolve(ctx context.Context, name string) (string, error) {
 	if folder, ok := workingTree[name]; ok {
 		path := filepath.Join(f.Root, "bin", name)
-		return path, f.compile(ctx, name, filepath.Join(f.Root, folder), "go", "build", "-o", path, ".")
+		return path, f.compile(ctx, name, filepath.Join(f.Root, folder), "go", "build", "-ldflags=-s -w", "-o", path, ".")
 	}
 	for _, folder := range f.folders {
 		if _, err := os.Stat(folder); err != nil {
