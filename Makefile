@@ -17,7 +17,7 @@ CLUSTER := etcd kube-apiserver kube-controller-manager kube-scheduler kubectl cs
 # Runs a program from test/cmd as make's own child, so that it gets Ctrl-C.
 run = go -C test build -o ../bin/$(1) ./cmd/$(1) && exec bin/$(1)
 
-.PHONY: help build demo test lint unit e2e test-drivers test-nodes test-oracle test-versions bench bench-failover bench-nodes bench-move bench-plugin chaos soak fuzz cluster-tools
+.PHONY: help build demo test lint unit e2e test-drivers test-nodes test-unattended test-oracle test-versions bench bench-failover bench-nodes bench-move bench-plugin chaos soak fuzz cluster-tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -53,6 +53,9 @@ test-drivers: cluster-tools ## Run the real EBS and GCE drivers against mocks of
 test-nodes: ## Run the tests on real kubelets, as root; ARGS=-short runs a few
 	go -C test test -count=1 -parallel=2 -timeout=40m ./nodes $(ARGS)
 
+test-unattended: ## Run every end-to-end test of unattended failover
+	$(MAKE) e2e ARGS='-run "Unattended|VolumesInUse" -all-unattended $(ARGS)'
+
 test-oracle: ## Check placement against the real scheduler on 200 random clusters
 	$(MAKE) e2e ARGS='-run SchedulerCanPutThePod -v -oracle-clusters=200 $(ARGS)'
 
@@ -71,10 +74,10 @@ bench-move: cluster-tools ## Time the downtime of kubectl zonekeeper move
 bench-plugin: ## Time the plugin's check on dumps of 2,000 and 20,000 pods
 	go test ./cmd/kubectl-zonekeeper/internal/cli -run '^$$' -bench Check -benchtime 3x $(ARGS)
 
-bench: cluster-tools ## Measure what the sidecar costs, against its targets, in 20 minutes
+bench: cluster-tools ## Measure what csi-zonekeeper costs
 	@$(call run,bench) $(ARGS)
 
-chaos: cluster-tools ## Inject 500 random faults and check the ledger; ARGS='-seed N' replays a run
+chaos: cluster-tools ## Play 2,000 random faults on Kubernetes alone and with csi-zonekeeper, and compare; ARGS=-h lists the options
 	@$(call run,chaos) $(ARGS)
 
 soak: cluster-tools ## Check that memory and goroutines stay flat over 20 minutes of faults

@@ -18,6 +18,8 @@ type Attach struct {
 	NodeID        string
 	MultiNode     bool
 	VolumeContext map[string]string
+	// Earlier is the last attachment of the disk that has succeeded and gone since, or nil. See Supersedes.
+	Earlier *topology.Attachment
 }
 
 // AttachOf returns the request that the attacher makes for a VolumeAttachment.
@@ -54,8 +56,8 @@ func Guard(snapshot *topology.Snapshot, attach Attach, timeout time.Duration, no
 	// Kubernetes has a check of its own for this, but drops it after one failed detach.
 	for _, old := range evacuation.Detaching(snapshot, attach.Disk, attach.NodeID) {
 		node := snapshot.Node(old.Node)
-		attachedSince := func(a *topology.Attachment) bool { return a.Attached && a != old && a.Created.After(old.Deleted) }
-		if node == nil || answeredNotFound(old) || slices.ContainsFunc(attachments, attachedSince) {
+		attachedSince := func(a *topology.Attachment) bool { return Supersedes(a, old) }
+		if node == nil || answeredNotFound(old) || attachedSince(attach.Earlier) || slices.ContainsFunc(attachments, attachedSince) {
 			continue
 		}
 		until := fmt.Sprintf("the disk has detached from node %s (VolumeAttachment %s)", old.Node, old.Name)
@@ -68,6 +70,12 @@ func Guard(snapshot *topology.Snapshot, attach Attach, timeout time.Duration, no
 		}
 	}
 	return Hold{}, false
+}
+
+// Supersedes reports whether an attachment, which may be nil, succeeded after the detach of an older one was asked for.
+// The cloud had then freed the disk, whatever the driver says of that detach.
+func Supersedes(attachment, old *topology.Attachment) bool {
+	return attachment != nil && attachment.Attached && old.Deleting() && attachment.Created.After(old.Deleted)
 }
 
 // closedTo returns until when a disk must not go back to the node of a new attachment, or nothing.

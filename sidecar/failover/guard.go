@@ -3,11 +3,13 @@ package failover
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
@@ -22,10 +24,40 @@ const (
 
 // Guard keeps a single-node disk from being attached while it still detaches from another node, and any disk from going
 // back to the node that it was taken from.
-type Guard struct{ config Config }
+type Guard struct {
+	config Config
+
+	lock sync.Mutex
+	// superseding holds, for each unfinished detach, an attachment that succeeded after it. Kubernetes deletes that one
+	// before it asks for the next.
+	superseding map[types.UID]*topology.Attachment
+}
 
 // NewGuard returns a guard for the one driver in the config. It needs no leadership, and waits for no API call.
-func NewGuard(config Config) *Guard { return &Guard{config} }
+func NewGuard(config Config) *Guard {
+	g := &Guard{config: config, superseding: map[types.UID]*topology.Attachment{}}
+	config.Cluster.OnChange(context.Background(), g.changed)
+	return g
+}
+
+func (g *Guard) changed(before, after topology.Object) {
+	changed, ok := before.(*topology.Attachment)
+	if !ok {
+		return
+	}
+	g.config.Cluster.View(func(s *topology.Snapshot) {
+		g.lock.Lock()
+		defer g.lock.Unlock()
+		if after == nil {
+			delete(g.superseding, changed.UID)
+		}
+		for _, old := range s.AttachmentsOf(s.DiskOf(changed)) {
+			if fencing.Supersedes(changed, old) {
+				g.superseding[old.UID] = changed
+			}
+		}
+	})
+}
 
 // Check returns nil if the call may go to the driver, and otherwise its answer.
 func (g *Guard) Check(ctx context.Context, request *csi.ControllerPublishVolumeRequest) error {
@@ -40,7 +72,16 @@ func (g *Guard) Check(ctx context.Context, request *csi.ControllerPublishVolumeR
 		hold fencing.Hold
 		held bool
 	)
-	g.config.Cluster.View(func(s *topology.Snapshot) { hold, held = g.config.guard(s, attach) })
+	g.config.Cluster.View(func(s *topology.Snapshot) {
+		g.lock.Lock()
+		defer g.lock.Unlock()
+		for _, old := range s.AttachmentsOf(attach.Disk) {
+			if later := g.superseding[old.UID]; later != nil && (attach.Earlier == nil || later.Created.After(attach.Earlier.Created)) {
+				attach.Earlier = later
+			}
+		}
+		hold, held = g.config.guard(s, attach)
+	})
 	if !held {
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clienttesting "k8s.io/client-go/testing"
 
@@ -46,6 +47,17 @@ func TestGuard(t *testing.T) {
 		r.expectMetric(true, "attach_guard_refusals_total 1\n")
 		r.remove(attachment("db", dead))
 		r.expectPublish(codes.OK)
+	})
+	scenario(t, "remembers that a disk has been attached elsewhere since", func(r *rig) {
+		r.put(attachment("db", dead, detachFails))
+		r.expect(time.Second)
+		since := attachment("db", "drained", func(a *storagev1.VolumeAttachment) { a.CreationTimestamp, a.Status.Attached = metav1.Now(), true })
+		r.put(since)
+		r.background(r.Cluster.Run)
+		guard := failover.NewGuard(r.Config)
+		r.remove(since)
+		r.expectPublish(codes.Unavailable) // A guard that has just started cannot know.
+		r.must(guard.Check(r.t.Context(), &csi.ControllerPublishVolumeRequest{VolumeId: "db", NodeId: "id-spare"}))
 	})
 	scenario(t, "leaves an off class alone", func(r *rig) {
 		r.put(attachment("db", dead, detachFails),
