@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -124,6 +125,13 @@ func (s *source) clusterFlags() []string {
 	}
 	return flags
 }
+
+// plugin returns a command of this plugin, for the same cluster.
+func (s *source) plugin(words ...string) string {
+	return "kubectl zonekeeper " + strings.Join(append(words, s.clusterFlags()...), " ")
+}
+
+func (s *source) printer() *render.Printer { return render.NewPrinter(s.cmd.OutOrStdout()) }
 
 // answer writes a result in the format asked for, and then returns the command's outcome.
 func answer[T any](s *source, result T, text func(*render.Printer, T), outcome error) error {

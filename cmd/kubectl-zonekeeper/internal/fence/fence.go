@@ -1,6 +1,7 @@
 // Package fence adds and removes the out-of-service taint, and follows the pods that it moves.
 //
-// It writes to the Node alone. Detaching disks and deleting pods is left to the sidecar, or to Kubernetes.
+// It writes to Nodes alone. Detaching disks and deleting pods is left to csi-zonekeeper, or to Kubernetes. When a
+// kubelet counts as stopped, and when a node is clean, is decided by package fencing, as it is for csi-zonekeeper.
 package fence
 
 import (
@@ -11,194 +12,186 @@ import (
 	"slices"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
 
-// Fence acts on one node.
+// program is the field manager of our writes, and the value of fencing.CordonedAnnotation.
+const program = "kubectl-zonekeeper"
+
+// Fence acts on some nodes.
 type Fence struct {
+	// SkipLease takes Kubernetes' word that a node is unreachable, for a user who may not read Leases.
+	SkipLease bool
+
 	client kubernetes.Interface
 	say    func(format string, args ...any)
-	// node is as it was first read, and renewed as its Lease was then.
-	node    *v1.Node
-	renewed time.Time
+	nodes  []*node
 }
 
-// New reads a node. Progress is reported through say, a line at a time.
-func New(ctx context.Context, client kubernetes.Interface, name string, say func(string, ...any)) (*Fence, error) {
-	node, err := client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return nil, err
+// node is a Node as it was first read or last written, with what has been seen of its Lease.
+type node struct {
+	*v1.Node
+	lease fencing.LeaseHistory
+}
+
+// New reads the nodes. Progress is reported through say, a line at a time.
+func New(ctx context.Context, client kubernetes.Interface, say func(string, ...any), names ...string) (*Fence, error) {
+	f := &Fence{client: client, say: say}
+	for _, name := range names {
+		object, err := client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return nil, err
+		}
+		f.nodes = append(f.nodes, &node{Node: object})
 	}
-	return &Fence{client: client, say: say, node: node}, nil
+	return f, nil
+}
+
+// Nodes returns the Node objects.
+func (f *Fence) Nodes() []*v1.Node {
+	var nodes []*v1.Node
+	for _, n := range f.nodes {
+		nodes = append(nodes, n.Node)
+	}
+	return nodes
+}
+
+func (f *Fence) has(name string) bool {
+	return slices.ContainsFunc(f.nodes, func(n *node) bool { return n.Name == name })
 }
 
 func trim(node *v1.Node) *topology.Node { return topology.NewSnapshot(node).Node(node.Name) }
 
-func refusal(node *v1.Node) error {
-	switch state := evacuation.StateOf(trim(node)); state {
-	case evacuation.Unfenced, evacuation.Fenced:
-		return nil
-	case evacuation.Virtual:
-		return fmt.Errorf("refusing to fence %s: it %s", node.Name, state.Describe())
-	default:
-		return fmt.Errorf("refusing to fence %s: it is Ready, so it may be writing to its disks. "+
-			"Drain it instead or, if it has just been powered off, try again in a minute", node.Name)
+// Apply taints the nodes. NoSchedule goes on first: csi-zonekeeper then need not wait for taint eviction, which deletes
+// by name and would hit the replacements. NoExecute follows, for all that csi-zonekeeper does not move. A node that
+// shows life meanwhile is left out, and named in the error.
+func (f *Fence) Apply(ctx context.Context, snapshot *topology.Snapshot, sidecarSeen bool, record Record) error {
+	var (
+		errs            []error
+		begun, emptying []*node
+	)
+	for _, n := range f.nodes {
+		if !hasTaint(n.Node, v1.TaintEffectNoExecute) {
+			if err := f.taint(ctx, n, v1.TaintEffectNoSchedule, record); err != nil {
+				errs = append(errs, err)
+				continue
+			}
+			emptying = append(emptying, n)
+		}
+		begun = append(begun, n)
 	}
+	f.awaitSidecar(ctx, emptying, snapshot, sidecarSeen)
+	for _, n := range begun {
+		// An interrupt must not leave half a fence.
+		finishing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+		if err := f.taint(finishing, n, v1.TaintEffectNoExecute, record); err != nil {
+			errs = append(errs, fmt.Errorf("%w. The node keeps the taint that it has: run fence again, or unfence", err))
+		}
+		cancel()
+	}
+	return errors.Join(errs...)
 }
 
-// Vet refuses a node that is Ready or virtual, or whose kubelet shows that it runs.
-func (f *Fence) Vet(ctx context.Context) error {
-	if err := refusal(f.node); err != nil {
-		return err
-	}
-	lease, err := f.lease(ctx)
-	if err != nil || lease == nil {
-		return err
-	}
-	f.renewed = lease.RenewTime.Time
-	if unreachable(f.node) {
-		return nil // Kubernetes has watched the Lease stand still.
-	}
-	// The kubelet itself said that it is not Ready. Clocks differ, so watch for one renewal, which takes a quarter of
-	// the Lease's duration.
-	wait := 15 * time.Second
-	if seconds := lease.LeaseDurationSeconds; seconds != nil {
-		wait = time.Duration(*seconds) * time.Second * 3 / 8
-	}
-	f.say("The kubelet of %s was running when it last reported. Watching its Lease for %s.", f.node.Name, wait)
-	for deadline := time.Now().Add(wait); time.Now().Before(deadline); {
-		if err := errors.Join(pause(ctx, time.Second), f.silent(ctx)); err != nil {
+// DryRun has the API server try each taint and store none, which tests the user's rights and any admission policy.
+func (f *Fence) DryRun(ctx context.Context, record Record) error {
+	for _, n := range f.nodes {
+		err := f.update(ctx, n, []string{metav1.DryRunAll}, func(node *v1.Node) error {
+			addTaint(node, v1.TaintEffectNoExecute, record)
+			return nil
+		})
+		if err != nil {
 			return err
 		}
+		f.say("Would taint %s with %s.", Describe(n.Node), v1.TaintNodeOutOfService)
 	}
 	return nil
 }
 
-func unreachable(node *v1.Node) bool {
-	return !slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
-		return c.Type == v1.NodeReady &&
-			c.Status == v1.ConditionFalse
-	})
-}
-
-// lease returns nil if the node has none that was ever renewed, or the user may not read it.
-func (f *Fence) lease(ctx context.Context) (*coordinationv1.LeaseSpec, error) {
-	lease, err := f.client.CoordinationV1().Leases(v1.NamespaceNodeLease).Get(ctx, f.node.Name, metav1.GetOptions{})
-	switch {
-	case apierrors.IsNotFound(err), apierrors.IsForbidden(err):
-		return nil, nil
-	case err != nil:
-		return nil, fmt.Errorf("reading the Lease of %s: %w", f.node.Name, err)
-	case lease.Spec.RenewTime == nil:
-		return nil, nil
+// Describe names a node with the ID under which its cloud knows the machine.
+func Describe(node *v1.Node) string {
+	if node.Spec.ProviderID == "" {
+		return node.Name + " (no provider ID)"
 	}
-	return &lease.Spec, nil
+	return node.Name + " (" + node.Spec.ProviderID + ")"
 }
-
-// silent fails if the kubelet has renewed its Lease since Vet.
-func (f *Fence) silent(ctx context.Context) error {
-	lease, err := f.lease(ctx)
-	if err == nil && lease != nil && !lease.RenewTime.Time.Equal(f.renewed) {
-		return fmt.Errorf("refusing to fence %s: its kubelet is renewing its Lease, so the machine is running. Power it off first", f.node.Name)
-	}
-	return err
-}
-
-// Apply taints the node. NoSchedule goes on first: the sidecar then need not wait for taint eviction, which deletes
-// by name and would hit the replacements. NoExecute follows, for all that the sidecar does not move.
-func (f *Fence) Apply(ctx context.Context, snapshot *topology.Snapshot, sidecarSeen bool) error {
-	if !hasTaint(f.node, v1.TaintEffectNoExecute) {
-		if err := f.taint(ctx, v1.TaintEffectNoSchedule); err != nil {
-			return err
-		}
-		f.awaitSidecar(ctx, snapshot, sidecarSeen)
-	}
-	// An interrupt must not leave half a fence.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
-	defer cancel()
-	if err := f.taint(ctx, v1.TaintEffectNoExecute); err != nil {
-		return fmt.Errorf("%w. The node keeps the taint that it has: run fence again, or unfence", err)
-	}
-	return nil
-}
-
-func hasTaint(node *v1.Node, effect v1.TaintEffect) bool {
-	wanted := evacuation.Taint(effect)
-	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return wanted.MatchTaint(&t) })
-}
-
-func (f *Fence) taint(ctx context.Context, effect v1.TaintEffect) error {
-	taint := evacuation.Taint(effect)
-	taint.TimeAdded = new(metav1.Now())
-	outcome := "Tainted %s with %s."
-	err := f.setTaints(ctx, func(node *v1.Node) ([]v1.Taint, error) {
-		if err := errors.Join(refusal(node), f.silent(ctx)); err != nil {
-			return nil, err
-		}
-		if hasTaint(node, effect) {
-			outcome = "%s already has %s."
-			return node.Spec.Taints, nil
-		}
-		return append(slices.Clone(node.Spec.Taints), taint), nil
-	})
-	if err == nil {
-		f.say(outcome, f.node.Name, taint.ToString())
-	}
-	return err
-}
-
-// Fenced reports whether the node had the out-of-service taint, with any effect, when it was read.
-func (f *Fence) Fenced() bool { return slices.ContainsFunc(f.node.Spec.Taints, isFence) }
 
 func isFence(taint v1.Taint) bool { return taint.Key == v1.TaintNodeOutOfService }
 
-// Remove takes the taint off.
-func (f *Fence) Remove(ctx context.Context) error {
-	err := f.setTaints(ctx, func(node *v1.Node) ([]v1.Taint, error) {
-		return slices.DeleteFunc(slices.Clone(node.Spec.Taints), isFence), nil
-	})
-	if err != nil {
-		return err
-	}
-	f.say("Removed the out-of-service taint from %s.", f.node.Name)
-	if !trim(f.node).Ready {
-		f.say("It is not Ready, and takes no pods until it is.")
-	}
-	return nil
+func hasTaint(node *v1.Node, effect v1.TaintEffect) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return isFence(t) && t.Effect == effect })
 }
 
-// setTaints writes only if the node is still as it was when change looked at it.
-func (f *Fence) setTaints(ctx context.Context, change func(*v1.Node) ([]v1.Taint, error)) error {
+// addTaint reports whether the node lacked the taint. The first record of a fence stands.
+func addTaint(node *v1.Node, effect v1.TaintEffect, record Record) bool {
+	if hasTaint(node, effect) {
+		return false
+	}
+	taint := evacuation.Taint(effect)
+	taint.TimeAdded = new(metav1.Now().Rfc3339Copy())
+	if _, recorded := RecordOf(node); !recorded {
+		record.Time = *taint.TimeAdded
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, recordAnnotation, record.encode())
+	}
+	node.Spec.Taints = append(node.Spec.Taints, taint)
+	return true
+}
+
+func (f *Fence) taint(ctx context.Context, n *node, effect v1.TaintEffect, record Record) error {
+	var added bool
+	err := f.update(ctx, n, nil, func(node *v1.Node) error {
+		if err := refusal(node); err != nil {
+			return err
+		}
+		added = addTaint(node, effect, record)
+		return f.observe(ctx, n)
+	})
+	switch taint := evacuation.Taint(effect); {
+	case err != nil:
+	case added:
+		f.say("Tainted %s with %s.", n.Name, taint.ToString())
+	default:
+		f.say("%s already has %s.", n.Name, taint.ToString())
+	}
+	return err
+}
+
+// update changes a node's taints, cordon and annotations, only if it is still as it was when change looked at it.
+func (f *Fence) update(ctx context.Context, n *node, dryRun []string, change func(*v1.Node) error) error {
 	nodes := f.client.CoreV1().Nodes()
 	backoff := retry.DefaultRetry
 	backoff.Steps = 20
 	return retry.RetryOnConflict(backoff, func() error {
-		node, err := nodes.Get(ctx, f.node.Name, metav1.GetOptions{})
+		before, err := nodes.Get(ctx, n.Name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
-		if node.UID != f.node.UID {
-			return fmt.Errorf("node %s has been replaced by another of that name", node.Name)
+		if before.UID != n.UID {
+			return fmt.Errorf("node %s has been replaced by another of that name", n.Name)
 		}
-		taints, err := change(node)
-		if err != nil || len(taints) == len(node.Spec.Taints) {
+		after := before.DeepCopy()
+		if err := change(after); err != nil || equality.Semantic.DeepEqual(before, after) {
 			return err
 		}
-		patch, err := json.Marshal(map[string]any{
-			"metadata": map[string]any{"resourceVersion": node.ResourceVersion},
-			"spec":     map[string]any{"taints": taints},
-		})
-		if err == nil {
-			_, err = nodes.Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "kubectl-zonekeeper"})
+		before.ResourceVersion = "" // The patch then carries the one that was read, as a precondition.
+		from, _ := json.Marshal(before)
+		to, _ := json.Marshal(after)
+		patch, err := strategicpatch.CreateTwoWayMergePatch(from, to, before)
+		if err != nil {
+			return err
+		}
+		_, err = nodes.Patch(ctx, n.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: program, DryRun: dryRun})
+		if err == nil && dryRun == nil {
+			n.Node = after
 		}
 		return err
 	})

@@ -2,6 +2,7 @@ package fence
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,10 +12,12 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
@@ -41,7 +44,7 @@ func newRig(t *testing.T, ready v1.ConditionStatus, labels map[string]string) *r
 	objects := []runtime.Object{r.node, r.pod, lease()}
 	r.snapshot = topology.NewSnapshot(objects...)
 	var err error
-	r.Fence, err = New(t.Context(), fake.NewSimpleClientset(objects...), "a1", t.Logf)
+	r.Fence, err = New(t.Context(), fake.NewSimpleClientset(objects...), t.Logf, "a1")
 	r.must(nil, err)
 	return r
 }
@@ -85,6 +88,7 @@ func TestVet(t *testing.T) {
 		refusal string
 	}{
 		"unreachable":           {ready: v1.ConditionUnknown},
+		"unreachable, but back": {ready: v1.ConditionUnknown, renews: true, refusal: "renewing its Lease"},
 		"not Ready, and silent": {ready: v1.ConditionFalse},
 		"not Ready, and alive":  {ready: v1.ConditionFalse, renews: true, refusal: "renewing its Lease"},
 		"Ready":                 {ready: v1.ConditionTrue, refusal: "it is Ready"},
@@ -98,6 +102,98 @@ func TestVet(t *testing.T) {
 				}
 				if err := r.Vet(t.Context()); (err == nil) != (tc.refusal == "") || !strings.Contains(fmt.Sprint(err), tc.refusal) {
 					t.Errorf("error %v, want %q", err, tc.refusal)
+				}
+			})
+		})
+	}
+}
+
+func TestALeaseThatMayNotBeReadIsNoSilence(t *testing.T) {
+	for ready, refusal := range map[v1.ConditionStatus]string{v1.ConditionUnknown: "<nil>", v1.ConditionFalse: "was running when it last reported"} {
+		r := newRig(t, ready, nil)
+		r.client.(*fake.Clientset).PrependReactor("get", "leases", func(clienttesting.Action) (bool, runtime.Object, error) {
+			return true, nil, apierrors.NewForbidden(coordinationv1.Resource("leases"), "a1", errors.New("no"))
+		})
+		if err := r.Vet(t.Context()); !strings.Contains(fmt.Sprint(err), "--skip-lease-check") {
+			t.Errorf("error %v", err)
+		}
+		r.SkipLease = true
+		if err := r.Vet(t.Context()); !strings.Contains(fmt.Sprint(err), refusal) {
+			t.Errorf("Ready=%s with the check skipped: error %v, want %q", ready, err, refusal)
+		}
+	}
+}
+
+func TestARecordBelongsToOneFence(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node := &v1.Node{}
+		addTaint(node, v1.TaintEffectNoSchedule, Record{User: "first"})
+		time.Sleep(time.Minute)
+		addTaint(node, v1.TaintEffectNoExecute, Record{User: "second"})
+		if record, found := RecordOf(node); !found || record.User != "first" {
+			t.Errorf("record %v, found %v", record, found)
+		}
+		node.Spec.Taints = []v1.Taint{{Key: v1.TaintNodeOutOfService, Effect: v1.TaintEffectNoExecute}}
+		if record, found := RecordOf(node); found {
+			t.Errorf("a taint added by hand has the record %v", record)
+		}
+	})
+}
+
+func TestUnfenceAndStaleMounts(t *testing.T) {
+	const (
+		fenced   = "fenced"
+		cordoned = "cordoned"
+		free     = "free"
+	)
+	for name, tc := range map[string]struct {
+		ready                       v1.ConditionStatus
+		theirCordon, swap, unmounts bool
+		refusal, ends               string
+	}{
+		"refused":             {ready: v1.ConditionTrue, refusal: "unfence a1 --cordon", ends: fenced},
+		"still off":           {ready: v1.ConditionUnknown, swap: true, refusal: "Boot the machine", ends: fenced},
+		"the plugin returns":  {ready: v1.ConditionTrue, swap: true, unmounts: true, ends: free},
+		"the mount stays":     {ready: v1.ConditionTrue, swap: true, refusal: "stays cordoned", ends: cordoned},
+		"cordoned by another": {ready: v1.ConditionTrue, theirCordon: true, swap: true, unmounts: true, ends: cordoned},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, tc.ready, nil)
+				nodes := r.client.CoreV1().Nodes()
+				change := func(edit func(*v1.Node)) *v1.Node {
+					node, err := nodes.Get(t.Context(), "a1", metav1.GetOptions{})
+					r.must(nil, err)
+					edit(node)
+					r.must(nodes.Update(t.Context(), node, metav1.UpdateOptions{}))
+					return node
+				}
+				state := func() string {
+					switch node := change(func(*v1.Node) {}); {
+					case hasTaint(node, v1.TaintEffectNoExecute):
+						return fenced
+					case node.Spec.Unschedulable:
+						return cordoned
+					}
+					return free
+				}
+				r.nodes[0].Node = change(func(node *v1.Node) {
+					addTaint(node, v1.TaintEffectNoExecute, Record{})
+					node.Spec.Unschedulable, node.Status.VolumesInUse = tc.theirCordon, []v1.UniqueVolumeName{"kubernetes.io/csi/disk^1"}
+				})
+				if tc.unmounts {
+					time.AfterFunc(10*time.Second+time.Millisecond, func() {
+						if got := state(); got != cordoned {
+							t.Errorf("the node is %s while it has the mount", got)
+						}
+						change(func(node *v1.Node) { node.Status.VolumesInUse = nil })
+					})
+				}
+				err := r.Remove(t.Context(), Unfence{Snapshot: r.snapshot, Cordon: tc.swap, Timeout: time.Minute, Command: func(node string, flags ...string) string {
+					return "unfence " + node + " " + strings.Join(flags, " ")
+				}})
+				if (err == nil) != (tc.refusal == "") || !strings.Contains(fmt.Sprint(err), tc.refusal) || state() != tc.ends {
+					t.Errorf("%s, with error %v; want %s, with %q", state(), err, tc.ends, tc.refusal)
 				}
 			})
 		})
@@ -118,21 +214,22 @@ func TestNoExecuteWaitsForTheSidecar(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				r, began := newRig(t, v1.ConditionUnknown, nil), time.Now()
+				r := newRig(t, v1.ConditionUnknown, nil)
+				r.must(nil, r.Vet(t.Context()))
+				began := time.Now()
 				ctx, interrupt := context.WithCancel(t.Context())
 				defer interrupt()
 				time.AfterFunc(5*time.Second+time.Millisecond, func() {
 					r.wantEffects("[PreferNoSchedule NoSchedule]")
 					tc.at5s(r, interrupt)
 				})
-				r.must(nil, r.Vet(ctx))
-				r.must(nil, r.Apply(ctx, r.snapshot, true))
+				r.must(nil, r.Apply(ctx, r.snapshot, true, Record{}))
 
 				r.wantEffects("[PreferNoSchedule NoSchedule NoExecute]")
 				if took := time.Since(began).Truncate(time.Second); took != tc.takes {
 					t.Errorf("took %s, want %s", took, tc.takes)
 				}
-				r.must(nil, r.Remove(t.Context()))
+				r.must(nil, r.Remove(t.Context(), Unfence{Snapshot: r.snapshot}))
 				r.wantEffects("[PreferNoSchedule]")
 			})
 		})
@@ -153,7 +250,7 @@ func TestANodeThatStirsDuringTheQuestionIsNotTainted(t *testing.T) {
 				r.must(nil, r.Vet(t.Context()))
 				time.Sleep(time.Minute)
 				stir(r)
-				if err := r.Apply(t.Context(), r.snapshot, true); err == nil {
+				if err := r.Apply(t.Context(), r.snapshot, true, Record{}); err == nil {
 					t.Error("no refusal")
 				}
 				r.wantEffects("[PreferNoSchedule]")

@@ -25,12 +25,14 @@ const (
 	unseenPatience  = 3 * time.Second
 )
 
-// awaitSidecar returns when the sidecar has deleted the pods that it moves, or has stopped deleting any.
-func (f *Fence) awaitSidecar(ctx context.Context, snapshot *topology.Snapshot, sidecarSeen bool) {
+// awaitSidecar returns when csi-zonekeeper has deleted the pods that it moves, or has stopped deleting any.
+func (f *Fence) awaitSidecar(ctx context.Context, nodes []*node, snapshot *topology.Snapshot, sidecarSeen bool) {
 	moving := map[types.UID]bool{}
-	for _, pod := range evacuation.Decide(snapshot, nil, trim(f.node), snapshot.PodsOn(f.node.Name)).Pods {
-		if pod.Verdict != evacuation.Stays && !pod.Pod.Tolerates(evacuation.Taint(v1.TaintEffectNoSchedule)) {
-			moving[pod.Pod.UID] = true
+	for _, n := range nodes {
+		for _, pod := range evacuation.Decide(snapshot, nil, trim(n.Node), snapshot.PodsOn(n.Name)).Pods {
+			if pod.Verdict != evacuation.Stays && !pod.Pod.Tolerates(evacuation.Taint(v1.TaintEffectNoSchedule)) {
+				moving[pod.Pod.UID] = true
+			}
 		}
 	}
 	patience := unseenPatience
@@ -46,16 +48,25 @@ func (f *Fence) awaitSidecar(ctx context.Context, snapshot *topology.Snapshot, s
 		if pause(ctx, pollInterval) != nil {
 			return
 		}
-		onNode := fields.OneTermEqualSelector("spec.nodeName", f.node.Name).String()
-		pods, err := f.client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: onNode, ResourceVersion: cached})
-		if err != nil {
-			continue // The deadline ends the wait.
-		}
-		still := slices.DeleteFunc(pods.Items, func(pod v1.Pod) bool { return !moving[pod.UID] || topology.NewPod(&pod).Forced })
-		if len(still) < left {
-			left, deadline = len(still), time.Now().Add(sidecarPatience)
+		// After an error the deadline ends the wait.
+		if still, err := f.countOn(ctx, nodes, moving); err == nil && still < left {
+			left, deadline = still, time.Now().Add(sidecarPatience)
 		}
 	}
+}
+
+// countOn returns how many of the pods have yet to be deleted from the nodes.
+func (f *Fence) countOn(ctx context.Context, nodes []*node, pods map[types.UID]bool) (int, error) {
+	count := 0
+	for _, n := range nodes {
+		onNode := fields.OneTermEqualSelector("spec.nodeName", n.Name).String()
+		list, err := f.client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: onNode, ResourceVersion: cached})
+		if err != nil {
+			return 0, err
+		}
+		count += len(slices.DeleteFunc(list.Items, func(pod v1.Pod) bool { return !pods[pod.UID] || topology.NewPod(&pod).Forced }))
+	}
+	return count, nil
 }
 
 // journey is one pod's way to another node.
@@ -131,17 +142,17 @@ func (f *Fence) replacement(old *v1.Pod, pods []v1.Pod, taken map[types.UID]bool
 	owner := metav1.GetControllerOfNoCopy(old)
 	for i := range pods {
 		pod := &pods[i]
-		if old.Spec.NodeName != f.node.Name && pod.Name == old.Name {
+		if !f.has(old.Spec.NodeName) && pod.Name == old.Name {
 			return pod // It had left before the fence, and only its disk had not.
 		}
 		if pod.UID == old.UID ||
-			taken[pod.UID] || pod.DeletionTimestamp != nil || pod.Spec.NodeName == f.node.Name || pod.Status.Phase == v1.PodFailed {
+			taken[pod.UID] || pod.DeletionTimestamp != nil || f.has(pod.Spec.NodeName) || pod.Status.Phase == v1.PodFailed {
 			continue
 		}
 		if pod.Name == old.Name {
 			return pod
 		}
-		if old.Spec.NodeName != f.node.Name || owner == nil || owner.Kind == "StatefulSet" || old.GenerateName == "" || !related(old, pod) {
+		if !f.has(old.Spec.NodeName) || owner == nil || owner.Kind == "StatefulSet" || old.GenerateName == "" || !related(old, pod) {
 			continue
 		}
 		// A pod that was Terminating may have had its replacement before the fence.
