@@ -3,7 +3,6 @@ package textfile
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -24,7 +23,7 @@ type File struct {
 
 // ReadFiles reads files, folders and "-" for stdin, in order, and refuses more than limit bytes in all.
 func ReadFiles(paths []string, stdin io.Reader, limit int64) ([]File, error) {
-	paths, err := Expand(paths)
+	paths, err := expand(paths)
 	if err != nil {
 		return nil, err
 	}
@@ -34,46 +33,22 @@ func ReadFiles(paths []string, stdin io.Reader, limit int64) ([]File, error) {
 		if info, err := os.Stat(path); err == nil && info.Size() > left {
 			return nil, tooLarge(path, limit)
 		}
-		text, err := ReadFile(path, stdin, left)
-		if errors.Is(err, errTooLarge) {
-			err = tooLarge(path, limit)
-		}
-		if err != nil {
+		text, err := read(path, stdin, left+1)
+		switch left -= int64(len(text)); {
+		case err != nil:
 			return nil, err
+		case left < 0:
+			return nil, tooLarge(path, limit)
+		case bytes.Contains(text[:min(len(text), 512)], []byte{0}):
+			return nil, fmt.Errorf("%s is not text: unpack it if it is compressed, or else save the file as UTF-8", Name(path))
 		}
-		files, left = append(files, File{Name(path), text}), left-int64(len(text))
+		files = append(files, File{Name(path), text})
 	}
 	return files, nil
 }
 
-var errTooLarge = errors.New("larger than the limit")
-
-func tooLarge(path string, limit int64) error {
-	size := fmt.Sprintf("%d MiB", limit>>20)
-	if limit%(1<<30) == 0 {
-		size = fmt.Sprintf("%d GiB", limit>>30)
-	}
-	return fmt.Errorf("%s: the input is %w of %s: pass only the objects that are needed", Name(path), errTooLarge, size)
-}
-
-// Read returns the text of r as UTF-8, and refuses more than limit bytes of it. A byte order mark announces UTF-16,
-// which Windows PowerShell writes.
-func Read(r io.Reader, limit int64) ([]byte, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
-	switch {
-	case err != nil:
-		return nil, err
-	case int64(len(text)) > limit:
-		return nil, fmt.Errorf("%w of %d bytes: pass only the objects that are needed", errTooLarge, limit)
-	case bytes.Contains(text[:min(len(text), 512)], []byte{0}):
-		return nil, errors.New("not text: unpack it if it is compressed, or else save the file as UTF-8")
-	}
-	return text, nil
-}
-
-// ReadFile is Read for the file at path, or for stdin if path is "-". Its errors name the file.
-func ReadFile(path string, stdin io.Reader, limit int64) ([]byte, error) {
-	r := stdin
+// read returns some of a file as UTF-8. A byte order mark announces UTF-16, which Windows PowerShell writes.
+func read(path string, r io.Reader, most int64) ([]byte, error) {
 	if path != "-" {
 		f, err := os.Open(path)
 		if err != nil {
@@ -82,11 +57,15 @@ func ReadFile(path string, stdin io.Reader, limit int64) ([]byte, error) {
 		defer f.Close() //nolint:errcheck // Only read from.
 		r = f
 	}
-	text, err := Read(r, limit)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", Name(path), err)
+	return io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), most))
+}
+
+func tooLarge(path string, limit int64) error {
+	size := fmt.Sprintf("%d MiB", limit>>20)
+	if limit%(1<<30) == 0 {
+		size = fmt.Sprintf("%d GiB", limit>>30)
 	}
-	return text, nil
+	return fmt.Errorf("%s: the input is larger than the limit of %s: pass only the objects that are needed", Name(path), size)
 }
 
 // Name is what a message calls the file at path.
@@ -97,8 +76,8 @@ func Name(path string) string {
 	return path
 }
 
-// Expand replaces each folder with the YAML and JSON files below it, leaving out hidden ones.
-func Expand(paths []string) ([]string, error) {
+// expand replaces each folder with the YAML and JSON files below it, leaving out hidden ones.
+func expand(paths []string) ([]string, error) {
 	var files []string
 	for _, path := range paths {
 		if info, err := os.Stat(path); path == "-" || err != nil || !info.IsDir() {

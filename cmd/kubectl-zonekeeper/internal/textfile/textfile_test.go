@@ -17,27 +17,27 @@ func TestRead(t *testing.T) {
 		"UTF-16LE":          {in: "\xff\xfea\x00\xe9\x00", want: "aé"},
 		"UTF-16BE":          {in: "\xfe\xff\x00a\x00\xe9", want: "aé"},
 		"UTF-16LE, no mark": {in: "a\x00\xe9\x00", wantErr: "save the file as UTF-8"},
-		"at the limit":      {in: strings.Repeat("a", 16), want: strings.Repeat("a", 16)},
-		"over the limit":    {in: strings.Repeat("a", 17), wantErr: "limit of 16 bytes"},
+		"at the limit":      {in: strings.Repeat("a", 1<<20), want: strings.Repeat("a", 1<<20)},
+		"over the limit":    {in: strings.Repeat("a", 1<<20+1), wantErr: "limit of 1 MiB"},
 		"UTF-32":            {in: "\xff\xfe\x00\x00a\x00\x00\x00", wantErr: "save the file as UTF-8"},
 		"gzip":              {in: "\x1f\x8b\x08\x00", wantErr: "unpack"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			got, err := textfile.Read(strings.NewReader(tc.in), 16)
+			files, err := textfile.ReadFiles([]string{"-"}, strings.NewReader(tc.in), 1<<20)
 			if (err != nil) != (tc.wantErr != "") || err != nil && !strings.Contains(err.Error(), tc.wantErr) {
 				t.Fatalf("error = %v, want %q", err, tc.wantErr)
 			}
-			if string(got) != tc.want {
-				t.Errorf("text = %q, want %q", got, tc.want)
+			if err == nil && string(files[0].Text) != tc.want {
+				t.Errorf("text = %q, want %q", files[0].Text, tc.want)
 			}
 		})
 	}
 }
 
 func TestReadFileNamesTheFile(t *testing.T) {
-	for path, want := range map[string]string{"-": "standard input: larger", "missing.yaml": "missing.yaml"} {
-		if _, err := textfile.ReadFile(path, strings.NewReader("ab"), 1); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("ReadFile(%q) = %v, want an error with %q", path, err, want)
+	for path, want := range map[string]string{"-": "standard input: the input is larger", "missing.yaml": "missing.yaml"} {
+		if _, err := textfile.ReadFiles([]string{path}, strings.NewReader("ab"), 1); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("ReadFiles(%q) = %v, want an error with %q", path, err, want)
 		}
 	}
 }
