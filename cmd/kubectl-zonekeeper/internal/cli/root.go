@@ -81,7 +81,7 @@ The exit status is 0 for healthy, 1 for findings, and 2 for could not tell or an
 		SilenceErrors: true,
 	}
 	root.AddCommand(newExplain(), newCheck(), newPlan(), newMove(), newFence(), newUnfence(), inject.NewInjectCommand(), inject.NewUninjectCommand())
-	root.AddCommand(newVersion())
+	root.AddCommand(newStatus(), newDisks(), newVersion())
 	return root
 }
 

@@ -40,6 +40,11 @@ type Controllers struct {
 	// visible is whether a controller pod would show if there were one.
 	visible bool
 	drivers map[string]*Driver
+
+	// nodeLeases holds when each node's Lease was last written, by the clock whose present is leaseClock.
+	nodeLeases map[string]time.Time
+	leaseClock time.Time
+	nodeEvents map[string][]*v1.Event
 }
 
 type workload struct {
@@ -52,6 +57,7 @@ type workload struct {
 func Find(inv *inventory.Inventory, snapshot *topology.Snapshot) *Controllers {
 	cs := &Controllers{inventory: inv, snapshot: snapshot, images: map[string]sets.Set[string]{}, drivers: map[string]*Driver{}}
 	cs.findDrivers()
+	cs.findHeartbeats()
 	for lease := range inventory.All[*coordinationv1.Lease](inv) {
 		if lease.Namespace != v1.NamespaceNodeLease && ptr.Deref(lease.Spec.HolderIdentity, "") != "" {
 			cs.leases = append(cs.leases, lease)

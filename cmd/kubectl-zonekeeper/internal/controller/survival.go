@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -77,19 +78,19 @@ func (d *Driver) Survives(lost ...string) Survival {
 }
 
 func (d *Driver) afterLossOf(r *Replica, lost []string) Survival {
-	subject := fmt.Sprintf("No other csi-attacher of %s runs than pod %s/%s on %s, which", d.Name, r.Pod.Namespace, r.Pod.Name, r.Pod.Spec.NodeName)
+	subject := fmt.Sprintf("The only csi-attacher of %s is on %s, in pod %s/%s. If that node dies, the pod", d.Name, r.Pod.Spec.NodeName, r.Pod.Namespace, r.Pod.Name)
 	if len(d.where(func(other *Replica) bool { return other.attacher() != "" && attacherRuns(other) })) > 1 {
-		subject = fmt.Sprintf("Every csi-attacher of %s is lost too, and pod %s/%s", d.Name, r.Pod.Namespace, r.Pod.Name)
+		subject = fmt.Sprintf("Every csi-attacher of %s is lost with %s. Pod %s/%s", d.Name, strings.Join(lost[:min(len(lost), 3)], ", "), r.Pod.Namespace, r.Pod.Name)
 	}
 	const consequence = ". Without a csi-attacher, no disk is detached or attached."
 	delay, evicted := evictionDelay(r.Pod)
 	switch owner := metav1.GetControllerOfNoCopy(r.Pod); {
 	case owner == nil || owner.Kind == "Node" || owner.Kind == "DaemonSet":
-		return Survival{Dies, subject + " nothing starts on another node" + consequence, r, false}
+		return Survival{Dies, subject + " has no owner that would replace it on another node" + consequence, r, false}
 	case !evicted:
-		return Survival{Dies, subject + " tolerates the taints of a dead node, and so never moves" + consequence, r, true}
+		return Survival{Dies, subject + " never moves, since it tolerates the taints of a dead node" + consequence, r, true}
 	case !d.fitsElsewhere(r, lost):
-		return Survival{Dies, subject + " no other node can run" + consequence, r, false}
+		return Survival{Dies, subject + " stays down, since no other node can run it" + consequence, r, false}
 	case delay > 0:
 		return Survival{Restarts, fmt.Sprintf("%s is evicted only after %s. Disks wait until it runs again.", subject, delay), r, false}
 	}

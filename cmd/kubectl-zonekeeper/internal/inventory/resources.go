@@ -75,7 +75,9 @@ func (r resource) path() string {
 
 // slim drops the bulky fields that nothing reads.
 func slim(object Object) {
-	object.SetManagedFields(nil)
+	if _, lease := object.(*coordinationv1.Lease); !lease { // There they date the last renewal by the API server's clock.
+		object.SetManagedFields(nil)
+	}
 	delete(object.GetAnnotations(), v1.LastAppliedConfigAnnotation)
 	switch o := object.(type) {
 	case *v1.Node:

@@ -19,13 +19,21 @@ import (
 type Printer struct {
 	out    io.Writer
 	colour bool
+	// width is the terminal's, or 80 columns.
+	width int
 }
 
 // NewPrinter uses colour only on a terminal, and honours NO_COLOR.
 func NewPrinter(out io.Writer) *Printer {
 	file, ok := out.(*os.File)
 	terminal := ok && term.IsTerminal(int(file.Fd()))
-	return &Printer{out: out, colour: terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+	p := &Printer{out: out, colour: terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb", width: 80}
+	if terminal {
+		if width, _, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
+			p.width = max(width, 40)
+		}
+	}
+	return p
 }
 
 // Line writes one line.
@@ -41,15 +49,21 @@ const (
 	green  colour = "1;32"
 	yellow colour = "1;33"
 	cyan   colour = "1;36"
+	bold   colour = "1"
+	faint  colour = "2"
 )
 
 // tagged writes a line with one coloured word.
 func (p *Printer) tagged(before string, c colour, word, after string) {
-	word = Safe(word)
-	if p.colour {
-		word = "\x1b[" + string(c) + "m" + word + "\x1b[0m"
+	p.write(line{{before, ""}, {word, c}, {after, ""}})
+}
+
+// paint makes text safe, and colours it.
+func (p *Printer) paint(c colour, text string) string {
+	if !p.colour || c == "" || strings.TrimSpace(text) == "" {
+		return Safe(text)
 	}
-	fmt.Fprintln(p.out, strings.TrimRight(Safe(before)+word+Safe(after), " "))
+	return "\x1b[" + string(c) + "m" + Safe(text) + "\x1b[0m"
 }
 
 // unsafe is true of what moves a terminal's cursor, hides text or reorders it.

@@ -1,0 +1,165 @@
+package diskmap
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+)
+
+// Disk is a PV.
+type Disk struct {
+	PV        string   `json:"pv"`
+	Namespace string   `json:"namespace,omitempty"`
+	PVC       string   `json:"pvc,omitempty"`
+	Class     string   `json:"storageClass,omitempty"`
+	Driver    string   `json:"driver,omitempty"`
+	Bytes     int64    `json:"bytes"`
+	Zones     []string `json:"zones"`
+	// Local is true of a disk that only one node reaches.
+	Local bool `json:"local,omitempty"`
+	// Workload is the controller of Pod, such as sts/db.
+	Workload string    `json:"workload,omitempty"`
+	Pod      string    `json:"pod,omitempty"`
+	State    DiskState `json:"state"`
+	// Why is a clause, for every state but InUse.
+	Why string `json:"why,omitempty"`
+
+	// nodes are those that it is attached to.
+	nodes       []string
+	attachError string
+}
+
+// DiskState says whether a disk is used, and whether it can be.
+type DiskState string
+
+// The states of a disk.
+const (
+	InUse DiskState = "in-use"
+	// NoSpareNode is in use by a pod that no other node could run.
+	NoSpareNode DiskState = "no-spare-node"
+	// Waiting has a pod that does not run, though some node can run it.
+	Waiting DiskState = "waiting"
+	// Stranded has a pod that no node can run, or is out of reach of every Ready node.
+	Stranded DiskState = "stranded"
+	Idle     DiskState = "idle"
+	// Unknown belongs to a namespace whose pods or PVCs are not in the input.
+	Unknown DiskState = "unknown"
+)
+
+func compareDisks(a, b Disk) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(cmp.Or(a.Pod, a.PVC), cmp.Or(b.Pod, b.PVC)), cmp.Compare(a.PVC, b.PVC), cmp.Compare(a.PV, b.PV))
+}
+
+func disksOf(view *cluster.View, namespace string) []Disk {
+	var disks []Disk
+	for volume := range view.Volumes() {
+		tied := volume.Affinity != nil || len(view.ZonesOfVolume(volume)) > 0
+		if (tied || view.Attachable(volume.Driver)) && (namespace == "" || volume.Claim.Namespace == namespace) {
+			disks = append(disks, newDisk(view, volume))
+		}
+	}
+	slices.SortFunc(disks, compareDisks)
+	return disks
+}
+
+func newDisk(view *cluster.View, volume *topology.Volume) Disk {
+	d := Disk{
+		PV: volume.Name, Class: volume.Class, Driver: volume.Driver, Bytes: capacityOf(view.VolumeObject(volume.Name)),
+		Namespace: volume.Claim.Namespace, PVC: volume.Claim.Name,
+		Zones: append([]string{}, view.NodeZonesOf(volume)...), Local: len(cluster.LocalTo(volume)) > 0,
+	}
+	for _, attachment := range cluster.SortedAttachments(view.AttachmentsOf(volume.Disk)) {
+		if attachment.Attached && attachment.Volume == volume.Name {
+			d.nodes = append(d.nodes, attachment.Node)
+		} else if attachment.AttachError != nil {
+			d.attachError = attachment.AttachError.Message
+		}
+	}
+	pod := mainUser(view, volume)
+	switch reach := view.Reach(volume.Affinity); {
+	case len(d.nodes) > 0:
+	case d.Local && len(reach) == 1:
+		d.nodes = []string{reach[0].Name}
+	case pod != nil && runs(view, pod): // Its driver attaches nothing.
+		d.nodes = []string{pod.Node}
+	}
+	if pod == nil {
+		d.State, d.Why = withoutPod(view, volume)
+		return d
+	}
+	d.Pod, d.Workload = pod.Name, view.WorkloadOf(pod).String()
+	d.State, d.Why = withPod(view, pod, d)
+	return d
+}
+
+// mainUser prefers a pod that runs, and then one that is meant to.
+func mainUser(view *cluster.View, volume *topology.Volume) *topology.Pod {
+	claim := view.Claim(volume.Claim)
+	if claim == nil || claim.Volume != volume.Name {
+		return nil
+	}
+	users := cluster.SortedPods(view.PodsUsing(claim))
+	for _, fits := range []func(*topology.Pod) bool{
+		func(p *topology.Pod) bool { return runs(view, p) },
+		func(p *topology.Pod) bool { return !p.Terminating && !p.Finished },
+		func(p *topology.Pod) bool { return p.Terminating },
+	} {
+		if i := slices.IndexFunc(users, fits); i >= 0 {
+			return users[i]
+		}
+	}
+	return nil
+}
+
+func runs(view *cluster.View, pod *topology.Pod) bool {
+	node := view.Node(pod.Node)
+	return node != nil && node.Ready && view.PodObject(pod).Status.Phase == v1.PodRunning
+}
+
+func withoutPod(view *cluster.View, volume *topology.Volume) (DiskState, string) {
+	switch namespace := volume.Claim.Namespace; {
+	case !slices.ContainsFunc(view.Reach(volume.Affinity), func(n *topology.Node) bool { return n.Ready }):
+		return Stranded, "no Ready node reaches it"
+	case namespace == "":
+		return Idle, "no PVC has claimed it"
+	case !view.Bound(volume):
+		return Idle, fmt.Sprintf("its PV is %s", view.VolumeObject(volume.Name).Status.Phase)
+	case !view.HasIn(inventory.Pod, namespace) || !view.HasIn(inventory.Claim, namespace):
+		return Unknown, "the pods or PVCs of its namespace are not in the input"
+	}
+	return Idle, "no pod uses it"
+}
+
+func withPod(view *cluster.View, pod *topology.Pod, d Disk) (DiskState, string) {
+	node := view.Node(pod.Node)
+	switch {
+	case runs(view, pod) && d.Local:
+		return NoSpareNode, "it is local to " + pod.Node
+	case runs(view, pod) && view.Stranded(pod):
+		return NoSpareNode, "no other node could run pod " + pod.Name
+	case runs(view, pod):
+		return InUse, ""
+	case pod.Node == "":
+		if _, ready := view.NodesNear(pod); !slices.ContainsFunc(ready, view.WhatIf().Fit(pod).Allows) {
+			return Stranded, "no node can run pod " + pod.Name
+		}
+		return Waiting, "pod " + pod.Name + " is not scheduled yet"
+	case (node == nil || !node.Ready) && view.Stranded(pod):
+		return Stranded, "node " + pod.Node + " is down, and no other node can take over"
+	case node == nil || !node.Ready:
+		return Waiting, "node " + pod.Node + " is down"
+	case pod.Terminating:
+		return Waiting, "pod " + pod.Name + " is Terminating"
+	case d.attachError != "":
+		return Waiting, fmt.Sprintf("it fails to attach to %s: %.150s", pod.Node, d.attachError)
+	case len(d.nodes) > 0 && !slices.Contains(d.nodes, pod.Node):
+		return Waiting, "pod " + pod.Name + " waits for it on " + pod.Node
+	}
+	return Waiting, "pod " + pod.Name + " has not started on " + pod.Node
+}

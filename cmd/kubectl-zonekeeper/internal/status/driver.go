@@ -1,0 +1,251 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
+)
+
+// subject is the driver that a check looks at.
+type subject struct {
+	Input
+	*controller.Driver
+}
+
+func (s subject) report() Driver {
+	d := Driver{Name: s.Name, Mode: s.Mode(), Versions: s.versions(), Leaders: []string{}, Classes: s.classes()}
+	for _, installation := range s.installations() {
+		d.Replicas, d.ReadyReplicas = d.Replicas+installation.wanted, d.ReadyReplicas+len(installation.ready)
+	}
+	for _, standalone := range []bool{false, true} {
+		if leader, _ := s.leader(standalone); leader != "" {
+			d.Leaders = append(d.Leaders, leader)
+		}
+	}
+	for _, checks := range []func() []Check{s.callPath, s.version, s.flags, s.replicas, s.leaders, s.permissions, s.survival, s.failover} {
+		d.Checks = append(d.Checks, checks()...)
+	}
+	return d
+}
+
+func (s subject) callPath() []Check {
+	var c Check
+	switch mode, proxied := s.Mode(), s.Proxied(); {
+	case mode == controller.Unknown:
+		c = check(CallPath, Unknown, "The input does not show whether csi-zonekeeper runs for this driver.")
+	case mode == controller.Absent:
+		c = check(CallPath, Info, "csi-zonekeeper is not installed for this driver.")
+	case mode == controller.Down:
+		c = check(CallPath, Error, "csi-zonekeeper is installed, but no replica works.")
+	case mode == controller.Standalone:
+		c = check(CallPath, OK, "csi-zonekeeper runs standalone: it does not pin disks or guard attaches.")
+	case mode == controller.Bypassed:
+		return s.bypasses()
+	case len(s.Sidecars()) == 0:
+		c = check(CallPath, Unknown, "A proxy holds this driver's Lease, but its pod is not in the input, so what passes through it cannot be told.")
+	case s.Assumed:
+		c = check(CallPath, Unknown, "%s has csi-zonekeeper, but nothing shows which driver it serves.", where(s.Sidecars()[0]))
+	case len(proxied) == 0:
+		c = check(CallPath, Unknown, "The pod's spec does not show which socket the CSI sidecars dial.")
+	default:
+		c = check(CallPath, OK, "csi-zonekeeper is in the call path of %s.", list(proxied))
+	}
+	return []Check{c}
+}
+
+func (s subject) bypasses() []Check {
+	var checks []Check
+	for _, workload := range byWorkload(s.Driver.Replicas) {
+		names, losses := sets.New[string](), sets.New[string]()
+		for _, b := range s.Bypasses() {
+			if slices.Contains(workload, b.Replica) {
+				names.Insert(b.Container)
+				losses.Insert(map[csipod.Role]string{csipod.Provisioner: "new disks are not pinned", csipod.Attacher: "attaches are not guarded"}[b.Role])
+			}
+		}
+		if names.Len() > 0 {
+			checks = append(checks, check(CallPath, Error, "In %s, the calls of %s go straight to the driver, so %s.",
+				where(workload[0]), list(sets.List(names)), list(sets.List(losses))).
+				fix("An upgrade of the driver may have undone the injection. Run kubectl zonekeeper inject on its manifest again, and apply that.", ""))
+		}
+	}
+	return checks
+}
+
+func (s subject) versions() []string {
+	versions := sets.New[string]()
+	for _, r := range s.Sidecars() {
+		name, digest, _ := strings.Cut(r.Sidecar.Image, "@")
+		_, tag, _ := strings.Cut(name[strings.LastIndex(name, "/")+1:], ":")
+		versions.Insert(cmp.Or(tag, fmt.Sprintf("%.19s", digest), "latest"))
+	}
+	return sets.List(versions)
+}
+
+func (s subject) version() []Check {
+	switch versions := s.versions(); len(versions) {
+	case 0:
+		return nil
+	case 1:
+		return []Check{check(Version, OK, "Its version is %s.", versions[0])}
+	default:
+		return []Check{check(Version, Warning, "Its replicas have different versions: %s.", list(versions)).fix("That is expected only during a rollout.", "")}
+	}
+}
+
+func (s subject) flags() []Check {
+	var checks []Check
+	for _, in := range s.installations() {
+		// A newer csi-zonekeeper may have flags that this plugin does not know. One that refuses its flags does not run.
+		if r := in.all[0]; r.Sidecar.FlagError != nil {
+			checks = append(checks, check(Flags, Warning, "This plugin cannot read all the flags in %s, so what follows may be wrong: %v", where(r), r.Sidecar.FlagError))
+		} else if r.Sidecar.DryRun {
+			checks = append(checks, check(Flags, Warning, "It runs with --dry-run in %s, and so only reports what it would do.", where(r)))
+		}
+	}
+	return checks
+}
+
+// installation is the replicas of one workload that have csi-zonekeeper.
+type installation struct {
+	all, ready []*controller.Replica
+	wanted     int
+}
+
+func (s subject) installations() []installation {
+	var all []installation
+	for _, replicas := range byWorkload(s.Sidecars()) {
+		in := installation{all: replicas, ready: slices.DeleteFunc(slices.Clone(replicas), func(r *controller.Replica) bool { return !r.SidecarRuns() })}
+		in.wanted = len(replicas)
+		kind, name, _ := strings.Cut(replicas[0].Workload, "/")
+		if workload := s.View.Workload(kind, replicas[0].Pod.Namespace, name); workload != nil && workload.Replicas() > 0 {
+			in.wanted = max(workload.Replicas(), len(in.ready))
+		}
+		all = append(all, in)
+	}
+	return all
+}
+
+func (s subject) replicas() []Check {
+	var checks []Check
+	for _, in := range s.installations() {
+		c := check(Replicas, OK, "Replicas ready in %s: %d of %d.", where(in.all[0]), len(in.ready), in.wanted)
+		if len(in.ready) < in.wanted {
+			if c.Result = Warning; len(in.ready) == 0 {
+				c.Result = Error
+			}
+			c = c.fix("Look at the workload:", s.Command("describe", in.all[0].Workload, "-n", in.all[0].Pod.Namespace))
+			if i := slices.IndexFunc(in.all, func(r *controller.Replica) bool { return !r.SidecarRuns() }); i >= 0 {
+				pod := in.all[i].Pod
+				c = c.fix(fmt.Sprintf("Pod %s %s.", pod.Name, in.all[i].Fault(csipod.ContainerName)), s.Command("describe", "pod", pod.Name, "-n", pod.Namespace))
+			}
+		}
+		checks = append(checks, c)
+	}
+	return checks
+}
+
+// leader returns the pod that holds the Lease of one mode, or failing that the holder's host.
+func (s subject) leader(standalone bool) (string, *controller.Replica) {
+	lease := s.Lease(standalone)
+	if lease == nil {
+		return "", nil
+	}
+	if r := s.Holder(lease); r != nil {
+		return r.Pod.Name, r
+	}
+	host, _, _ := strings.Cut(*lease.Spec.HolderIdentity, "_")
+	return host, nil
+}
+
+func (s subject) leaders() []Check {
+	var checks []Check
+	for _, standalone := range []bool{false, true} {
+		ready := slices.DeleteFunc(s.Sidecars(), func(r *controller.Replica) bool { return !r.SidecarRuns() || r.Sidecar.Standalone() != standalone })
+		elects := len(ready) > 0 && ready[0].Sidecar.LeaderElection
+		switch name, holder := s.leader(standalone); {
+		case len(ready) > 1 && !elects:
+			checks = append(checks, check(Leader, Error, "%d replicas run without leader election, and each acts as the leader.", len(ready)).
+				fix("Add --leader-election to the csi-zonekeeper container.", ""))
+		case len(ready) == 1 && !elects:
+			checks = append(checks, check(Leader, OK, "Its one replica needs no leader election."))
+		case holder != nil && holder.SidecarRuns():
+			checks = append(checks, check(Leader, OK, "The leader is %s, on %s.", name, holder.Pod.Spec.NodeName))
+		case name != "" && elects && (holder != nil || !ready[0].Pod.Spec.HostNetwork):
+			checks = append(checks, check(Leader, Warning, "The Lease is held by %s, which does not run. Another replica should take it within seconds.", name))
+		case name != "" && s.Runs():
+			checks = append(checks, check(Leader, OK, "The leader is on host %s.", name))
+		case elects && (!s.View.Has(inventory.Lease) || s.View.Inventory.Confined[inventory.Lease] != "" || ready[0].Sidecar.KubeConfig != ""):
+			checks = append(checks, check(Leader, Unknown, "The leader cannot be told: its Lease is not in the input."))
+		case elects:
+			checks = append(checks, check(Leader, Error, "No replica holds the Lease, so nothing fails over.").
+				fix("The log says why:", s.Command("logs", ready[0].Pod.Name, "-n", ready[0].Pod.Namespace, "-c", csipod.ContainerName)))
+		}
+	}
+	return checks
+}
+
+func (s subject) survival() []Check {
+	const replicas = "Run two replicas of the driver's controller, on different nodes and with leader election."
+	switch survival := s.SurvivesItsNode(); {
+	case !s.Attaches || s.Mode() == controller.Unknown:
+		return nil
+	case s.AttachersDown() != "":
+		return []Check{check(ControllerSurvives, Error, "%s", s.AttachersDown()).fix("No disk is attached or detached until one runs.", "")}
+	case survival.Verdict == controller.Survives:
+		return []Check{check(ControllerSurvives, OK, "The driver's controller survives the loss of any one node.")}
+	case survival.Verdict == controller.Restarts:
+		return []Check{check(ControllerSurvives, Warning, "%s", survival.Why).fix(replicas, "")}
+	case survival.Verdict == controller.Dies:
+		return []Check{check(ControllerSurvives, Error, "%s", survival.Why).fix(replicas, "")}
+	case s.Runs():
+		return []Check{check(ControllerSurvives, Unknown, "The driver's csi-attacher is not in the input, as with a managed driver.")}
+	}
+	return nil
+}
+
+func (s subject) failover() []Check {
+	options := s.Options()
+	if !s.Runs() || len(options) == 0 {
+		return nil
+	}
+	if !slices.ContainsFunc(options, func(o *config.Options) bool { return o.Failover }) {
+		return []Check{check(Failover, Info, "Failover is off (--failover=false).")}
+	}
+	checks := []Check{check(Failover, OK, "It fails over a node that has the out-of-service taint.")}
+	if i := slices.IndexFunc(options, func(o *config.Options) bool { return o.Fencing.On.Any() }); i >= 0 {
+		checks[0].Message = fmt.Sprintf("It fails over a node that has the out-of-service taint, and acts unasked on %s (--max-fenced=%s).",
+			options[i].Fencing.On, options[i].Fencing.Max)
+	}
+	if o := s.Unattended(); o != nil {
+		checks = append(checks, s.unattended(o))
+	}
+	return checks
+}
+
+func byWorkload(replicas []*controller.Replica) (groups [][]*controller.Replica) {
+	for i, r := range replicas {
+		if i == 0 || where(r) != where(replicas[i-1]) {
+			groups = append(groups, nil)
+		}
+		groups[len(groups)-1] = append(groups[len(groups)-1], r)
+	}
+	return groups
+}
+
+func where(r *controller.Replica) string { return r.Workload + " -n " + r.Pod.Namespace }
+
+func list(names []string) string {
+	if len(names) < 2 {
+		return strings.Join(names, "")
+	}
+	return strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
+}
