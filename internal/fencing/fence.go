@@ -76,10 +76,20 @@ func (s *step) fenceIsDue(signal bool, delay time.Duration) bool {
 	if s.signalled.IsZero() {
 		s.signalled, s.lease.still = s.Now, 0
 	}
-	if !s.confirmed(ReadNodeAndLease) || !s.reached(s.Now.Add(delay-s.lease.still)) || !s.reached(s.notBefore) {
+	if !s.confirmed(ReadNodeAndLease) || !s.reached(s.Now.Add(delay-s.lease.still)) {
 		return false
 	}
-	return (s.Live.Node == nil && !s.lease.moved || s.kubeletStopped()) && s.admit()
+	return (s.Live.Node == nil && !s.lease.moved || s.kubeletStopped()) && s.limitIsKnown() && s.admit()
+}
+
+// limitIsKnown is false while the last leader may have used --max-fenced up on deleted nodes, which leave no trace.
+func (s *step) limitIsKnown() bool {
+	known := s.began.Add(deletedCountsFor)
+	if s.state != evacuation.Missing || s.Fencing.Max == (Limit{value: 100, percent: true}) || s.reached(known) {
+		return true
+	}
+	s.block(s.node, fenceLimit, "this leader is new, and cannot count the deleted nodes that --max-fenced=%s limits until %s", s.Fencing.Max, known.UTC().Format(time.RFC3339))
+	return false
 }
 
 // addNoExecute completes our own taint once our pods have left, so that Kubernetes moves the others.

@@ -72,6 +72,8 @@ func (s *step) report() {
 func (s *step) askForFence(disks int) {
 	switch taint := evacuation.Taint(v1.TaintEffectNoExecute); {
 	case disks == 0:
+	case s.state == evacuation.Missing && s.Fencing.On.nodeDeleted:
+		s.say(newEvent(s.node, FenceNeeded, "The node is deleted but holds %s. --fence-on=%s frees them once its kubelet must have stopped", plural(disks, "disk"), nodeDeleted))
 	case s.state == evacuation.Missing:
 		s.say(newEvent(s.node, FenceNeeded, "The node is deleted but holds %s, which Kubernetes frees after 6 minutes or more. --fence-on=%s frees them sooner",
 			plural(disks, "disk"), nodeDeleted))

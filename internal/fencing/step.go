@@ -35,6 +35,7 @@ type Config struct {
 // on from what the cluster shows. It is for one goroutine at a time.
 type Failover struct {
 	Config
+	began     time.Time
 	evictions evacuation.Evictions
 	// nodes holds those that are not simply healthy.
 	nodes map[string]*memory
@@ -43,9 +44,7 @@ type Failover struct {
 // memory is what is known of one Node, or of its name once it is deleted.
 type memory struct {
 	// last is the Node as it was last seen, or nil.
-	last *topology.Node
-	// notBefore is the earliest time to take a deleted Node for fenced.
-	notBefore  time.Time
+	last       *topology.Node
 	unattended unattended
 	// pending are the Events of a step that had to be repeated.
 	pending []Event
@@ -81,14 +80,8 @@ type attempt struct {
 
 // New returns a failover for a cluster whose past is unknown.
 func New(config Config, snapshot *topology.Snapshot, now time.Time) *Failover {
-	f := &Failover{Config: config, nodes: map[string]*memory{}}
+	f := &Failover{Config: config, began: now, nodes: map[string]*memory{}}
 	f.evictions.Resume(snapshot, now)
-	for attachment := range snapshot.Attachments() {
-		if snapshot.Node(attachment.Node) == nil {
-			// The last leader may have used up --max-fenced on deleted nodes, which leave no trace.
-			f.remember(snapshot, attachment.Node).notBefore = now.Add(deletedCountsFor)
-		}
-	}
 	return f
 }
 

@@ -55,6 +55,7 @@ func (s *step) failOverUnattended() {
 func (s *step) startUnattended(last Record) {
 	beat := s.Heartbeats.nodes[s.Name]
 	if beat == nil || s.Now.Sub(beat.stillSince) < overdue || evacuation.Tainted(s.node) {
+		delete(s.said, eventKey{uid: s.node.UID, reason: NodeUnresponsive}) // The next countdown is news again.
 		return
 	}
 	pods := s.Snapshot.PodsOn(s.Name)

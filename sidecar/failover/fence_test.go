@@ -24,7 +24,11 @@ func (r *rig) shutDown(name string) {
 
 func (r *rig) fenceOn(signals string) (stop func()) {
 	r.must(r.Fencing.On.Set(signals))
-	return r.start()
+	stop = r.start()
+	if signals == "node-deleted" {
+		r.expect(5 * time.Minute) // A new leader waits so long.
+	}
+	return stop
 }
 
 func (r *rig) expectFence(want ...v1.TaintEffect) {
@@ -207,14 +211,14 @@ func TestFencingOnDeletion(t *testing.T) {
 		stop := r.fenceOn("node-deleted")
 		r.remove(r.node(dead))
 		r.expect(time.Second)
-		r.remove(r.node("next"))
 		r.expect(time.Minute, detach, forceDelete)
 		r.remove(attachment("db", dead))
-		r.remove(pod("web", "web", "next"))
 		stop()
 		r.lead()
+		r.remove(r.node("next"))
 		r.expect(299 * time.Second)
-		r.expect(time.Second, "delete web@next")
+		r.expectEvents(1, observe.FailoverBlocked, "this leader is new")
+		r.expect(time.Second, "delete web", "delete web@next")
 	})
 	scenario(t, "not while its kubelet lives", func(r *rig) {
 		r.fenceOn("node-deleted")
@@ -227,7 +231,10 @@ func TestFencingOnDeletion(t *testing.T) {
 	scenario(t, "not if it registers again", func(r *rig) {
 		r.freeze("nodes")
 		r.remove(r.node(dead))
-		r.fenceOn("node-deleted")
+		r.remove(pod("db", "db", dead))
+		r.must(r.Fencing.On.Set("node-deleted"))
+		r.must(r.Fencing.Max.Set("100%"))
+		r.start()
 		r.expect(59 * time.Second)
 		r.put(node(dead, v1.ConditionFalse))
 		r.expect(time.Hour)
