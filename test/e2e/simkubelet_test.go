@@ -32,8 +32,16 @@ func TestSimulatedKubeletKeepsAStaleMountUntilItReboots(t *testing.T) {
 		t.Fatalf("with no reboot, volumesInUse is %v and the boot ID went from %q to %q", status.VolumesInUse, bootID, status.NodeInfo.BootID)
 	}
 
-	second := w.Pod("second", "data")
-	w.Create(second)
+	node.CrashKubelet()
+	node.PowerOn()
+	w.Eventually("the restarted kubelet no longer reports the stale mount", func() error {
+		if len(node.Get().Status.VolumesInUse) > 0 {
+			return errors.New("it does")
+		}
+		return nil
+	})
+
+	w.Create(w.Pod("second", "data"))
 	w.Eventually("the disk is attached again", func() error {
 		if len(node.Get().Status.VolumesAttached) == 0 {
 			return errors.New("it is not")

@@ -105,7 +105,12 @@ func (k *Kubelet) node() *corev1.Node {
 func (k *Kubelet) reportReturn(ctx context.Context) error {
 	inUse := k.inUse(nil)
 	if k.restarted {
-		inUse = k.node().Status.VolumesInUse
+		status := k.node().Status
+		inUse = status.VolumesInUse
+		for v, m := range k.mounts {
+			m.unreported = !v.attachedIn(status)
+			k.mounts[v] = m
+		}
 	}
 	k.nextStatus = time.Time{}
 	err := k.reportNode(ctx, inUse)

@@ -19,6 +19,10 @@ func (v volume) uniqueName() corev1.UniqueVolumeName {
 	return corev1.UniqueVolumeName("kubernetes.io/csi/" + v.driver + "^" + v.handle)
 }
 
+func (v volume) attachedIn(status corev1.NodeStatus) bool {
+	return slices.ContainsFunc(status.VolumesAttached, func(a corev1.AttachedVolume) bool { return a.Name == v.uniqueName() })
+}
+
 // AttachmentName returns the name that Kubernetes gives a VolumeAttachment.
 func AttachmentName(handle, driver, node string) string {
 	return fmt.Sprintf("csi-%x", sha256.Sum256([]byte(handle+driver+node)))
@@ -73,14 +77,15 @@ func (f *Fleet) persistentVolume(pod *corev1.Pod, v *corev1.Volume) (*corev1.Per
 type mount struct {
 	attachment types.UID
 	writing    bool
+	// unreported is a mount that a restarted kubelet found with no attachment. It unmounts it, but never lists it as in use.
+	unreported bool
 }
 
 // mountAll mounts the volumes that the node's status shows as in use and attached, and a live read of the attachment too.
 func (k *Kubelet) mountAll(ctx context.Context, pod *corev1.Pod, volumes []volume) (bool, error) {
 	status := k.node().Status
 	for _, v := range volumes {
-		if k.pluginDown.Load() || !slices.Contains(status.VolumesInUse, v.uniqueName()) ||
-			!slices.ContainsFunc(status.VolumesAttached, func(a corev1.AttachedVolume) bool { return a.Name == v.uniqueName() }) {
+		if k.pluginDown.Load() || !slices.Contains(status.VolumesInUse, v.uniqueName()) || !v.attachedIn(status) {
 			return false, nil
 		}
 		attachment, err := k.fleet.client.StorageV1().VolumeAttachments().Get(ctx, AttachmentName(v.handle, v.driver, k.name), metav1.GetOptions{})
@@ -111,7 +116,8 @@ func (k *Kubelet) unmountExcept(keep map[volume]bool) {
 			disks.Unmount(v.handle, k.name)
 		}
 		if k.pluginDown.Load() {
-			k.mounts[v] = mount{attachment: m.attachment}
+			m.writing = false
+			k.mounts[v] = m
 		} else {
 			delete(k.mounts, v)
 		}
@@ -124,8 +130,10 @@ func (k *Kubelet) inUse(wanted map[volume]bool) []corev1.UniqueVolumeName {
 	for v := range wanted {
 		names = append(names, v.uniqueName())
 	}
-	for v := range k.mounts {
-		names = append(names, v.uniqueName())
+	for v, m := range k.mounts {
+		if !m.unreported {
+			names = append(names, v.uniqueName())
+		}
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
