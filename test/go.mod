@@ -27,6 +27,7 @@ require (
 	k8s.io/component-helpers v0.37.0
 	k8s.io/csi-translation-lib v0.37.0
 	k8s.io/klog/v2 v2.140.0
+	k8s.io/kubelet v0.37.0
 	sigs.k8s.io/yaml v1.6.0
 )
 

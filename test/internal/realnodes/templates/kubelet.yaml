@@ -1,0 +1,15 @@
+# Every timer and rate has its default. These settings only let a kubelet run with no cgroup, no iptables and a shared disk.
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix://{{.Dir}}/containerd.sock
+featureGates: {KubeletInUserNamespace: true}
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+failSwapOn: false
+makeIPTablesUtilChains: false
+localStorageCapacityIsolation: false
+imageGCHighThresholdPercent: 100
+evictionHard: {memory.available: 100Mi}
+resolvConf: ""
+clusterDNS: [10.96.0.10] # Nothing looks up a name, but every pod gets a warning without this.
+volumePluginDir: /var/lib/kubelet/flexvolume
