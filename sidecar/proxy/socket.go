@@ -7,39 +7,17 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"path/filepath"
-	"regexp"
-	"strings"
 	"syscall"
 	"time"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/csisocket"
 )
 
 // socketMode admits only our own user: whoever can connect can delete every disk.
 const socketMode = 0o600
 
-var networkAddress = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+.-]*:/|^[^/]*:[0-9]+$`)
-
 // SocketPath returns the file that a CSI address names: a path, or one after unix:, unix:/ or unix://.
-func SocketPath(address string) (string, error) {
-	path := address
-	if scheme, rest, _ := strings.Cut(address, ":"); strings.EqualFold(scheme, "unix") {
-		path = rest
-	} else if networkAddress.MatchString(address) {
-		return "", fmt.Errorf("%q is not a Unix socket: give a path such as /csi/csi.sock", address)
-	}
-	if path == "" || strings.HasSuffix(path, "/") || strings.ContainsRune(path, 0) {
-		return "", fmt.Errorf("%q names no file: give a path such as /csi/csi.sock", address)
-	}
-	// Cleaning also turns Cinder's unix://csi/csi.sock into /csi/csi.sock, as that driver does.
-	path = filepath.Clean(path)
-	if strings.HasPrefix(path, "@") {
-		return "", fmt.Errorf("%q is an abstract socket, which is open to every user: give a path such as /csi/csi.sock", address)
-	}
-	if limit := len(syscall.RawSockaddrUnix{}.Path) - 1; len(path) > limit {
-		return "", fmt.Errorf("%q is longer than the %d bytes that a socket's path can have: choose a shorter one", address, limit)
-	}
-	return path, nil
-}
+func SocketPath(address string) (string, error) { return csisocket.Path(address) }
 
 // Listen opens a Unix socket for our own user alone, in place of one that a dead process left behind.
 func Listen(ctx context.Context, path string) (net.Listener, error) {

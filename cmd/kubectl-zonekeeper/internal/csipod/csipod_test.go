@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/csisocket"
 )
 
 func TestCallPath(t *testing.T) {
@@ -56,7 +58,7 @@ func FuzzSocketAddress(f *testing.F) {
 		}
 		want, _ := socketPath(address, "")
 		got, err := c.PathTo(s)
-		if err != nil && len(want) <= maxSocketPath || err == nil && (got != want || !path.IsAbs(got)) {
+		if _, unusable := csisocket.Path(want); err != nil && unusable == nil || err == nil && (got != want || !path.IsAbs(got)) {
 			t.Errorf("%q is %s, which is reached as %q (%v), want %q", address, s, got, err, want)
 		}
 	})

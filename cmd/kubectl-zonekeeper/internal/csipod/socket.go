@@ -3,18 +3,13 @@ package csipod
 import (
 	"fmt"
 	"path"
-	"regexp"
 	"strings"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/csisocket"
 )
 
-const (
-	// defaultAddress is what a CSI sidecar dials without --csi-address.
-	defaultAddress = "/run/csi/socket"
-	// maxSocketPath is Linux's limit.
-	maxSocketPath = 107
-)
-
-var networkAddress = regexp.MustCompile(`^[^/]*:`)
+// defaultAddress is what a CSI sidecar dials without --csi-address.
+const defaultAddress = "/run/csi/socket"
 
 // Socket names a socket in terms that all containers of a pod share, wherever they mount it.
 type Socket struct {
@@ -28,17 +23,11 @@ func (s Socket) Beside(name string) Socket {
 	return Socket{s.Volume, path.Join(path.Dir(s.File), name)}
 }
 
-// socketPath returns the file in an address. Drivers read unix://csi/csi.sock as /csi/csi.sock.
+// socketPath returns the absolute path of the file in an address.
 func socketPath(address, workingDir string) (string, error) {
-	file := address
-	if scheme, rest, ok := strings.Cut(address, ":"); ok && strings.EqualFold(scheme, "unix") {
-		file = rest
-	}
-	if networkAddress.MatchString(file) || strings.Trim(file, "/.") == "" || strings.HasPrefix(file, "@") {
-		return "", fmt.Errorf("%q is not the path of a Unix socket", address)
-	}
-	if path.IsAbs(file) {
-		return path.Clean(file), nil
+	file, err := csisocket.Path(address)
+	if err != nil || path.IsAbs(file) {
+		return file, err
 	}
 	return path.Join("/", workingDir, file), nil
 }
@@ -79,13 +68,12 @@ func (c *Container) PathTo(s Socket) (string, error) {
 	for _, m := range c.Mounts {
 		inside := strings.TrimPrefix(path.Join("/", s.File), path.Join("/", m.SubPath))
 		file := path.Join("/", m.Path, inside)
-		if reached, err := c.SocketAt(file); err != nil || reached != s {
-			continue
+		if _, err := csisocket.Path(file); err != nil && m.Volume == s.Volume {
+			return "", err
 		}
-		if len(file) > maxSocketPath {
-			return "", fmt.Errorf("%s is longer than the %d bytes of a socket's path: mount the volume at a shorter one", file, maxSocketPath)
+		if reached, err := c.SocketAt(file); err == nil && reached == s {
+			return file, nil
 		}
-		return file, nil
 	}
 	return "", fmt.Errorf("none of its mounts would show %s: mount the socket's directory", s)
 }
