@@ -193,7 +193,7 @@ func TestUninjectAfterOthersEdited(t *testing.T) {
 
 func TestSecondRunUpdatesOnlyWhatItIsTold(t *testing.T) {
 	first := succeed(t, withImage(), sample(), "--image=a", "--sidecar-arg=--v=2", "--sidecar-arg=--dry-run").out
-	first = strings.Replace(first, "512Mi", "1Gi", 1)
+	first = strings.NewReplacer("512Mi", "1Gi", "--v=2", "--v=$(FROM_A_CONFIG_MAP)").Replace(first)
 	want := strings.NewReplacer("image: a", "image: b", "--dry-run", "--dry-run=false").Replace(first)
 	same(t, "text", want, succeed(t, withImage(), first, "--image=b", "--sidecar-arg=--dry-run=false").out)
 }

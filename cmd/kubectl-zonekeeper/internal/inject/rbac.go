@@ -32,7 +32,8 @@ type grants map[account][]string
 func (in *injection) grant(g grants, sidecar *container) error {
 	w := in.workload
 	// The sidecar would exit on what its parser refuses, and take the driver's controller down with it.
-	flags, err := config.Parse(sidecar.Flags())
+	// A value that comes from a ConfigMap or the pod's fields cannot be checked.
+	flags, err := config.Parse(slices.DeleteFunc(sidecar.Flags(), func(arg string) bool { return strings.Contains(arg, "$(") }))
 	if err != nil {
 		return fmt.Errorf("csi-zonekeeper would not start with these flags: %w", err)
 	}
