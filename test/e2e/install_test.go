@@ -181,10 +181,10 @@ func TestInstallPostRenderer(t *testing.T) {
 			w.Must(os.WriteFile(filepath.Join(chart, "Chart.yaml"), []byte("{apiVersion: v2, name: driver, version: 1.0.0}"), 0o600))
 			plugins := t.TempDir()
 			if helm == "helm" {
-				installShell(t, w, "HELM_PLUGINS=%s %s plugin install ../../deploy/helm/post-renderer", plugins, w.Program(helm))
+				installShell(t, w, "HELM_DATA_HOME=%s %s plugin install ../../deploy/helm/post-renderer", plugins, w.Program(helm))
 			}
 			upgrade := func(args ...string) testbed.Result {
-				return w.Shell(fmt.Sprintf("HELM_PLUGINS=%s %s upgrade --install driver %s %s --post-renderer-args=--namespace=%s %s",
+				return w.Shell(fmt.Sprintf("HELM_DATA_HOME=%s %s upgrade --install driver %s %s --post-renderer-args=--namespace=%s %s",
 					plugins, w.Program(helm), chart, route, w.Namespace, strings.Join(args, " ")))
 			}
 			const image = "--post-renderer-args=--image=example.com/ours"
