@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -24,6 +25,14 @@ type Claim struct {
 	// Source is what the claim is cloned or restored from, or nil.
 	Source      *Source
 	Terminating bool
+	// Populated means that a volume populator fills the claim, and has its disk made for another claim.
+	Populated bool
+	// PinnedByHand means that managedFields show someone other than FieldManager to have written zonekeeper/pinned.
+	PinnedByHand bool
+
+	// populatorKey is shared by a claim that waits for a populator and its prime claim. It is empty once a node is
+	// selected: the populator's pod is then bound to that node, and the disk must follow it.
+	populatorKey string
 }
 
 // Source is a claim's data source.
@@ -48,11 +57,17 @@ func newClaim(claim *v1.PersistentVolumeClaim) *Claim {
 	if ref := claim.Spec.DataSourceRef; ref != nil {
 		c.Source = &Source{bounded(ref.Kind), types.NamespacedName{Namespace: claim.Namespace, Name: bounded(ref.Name)}}
 		if ref.Namespace != nil && *ref.Namespace != "" {
-			c.Source.Namespace = *ref.Namespace
+			c.Source.Namespace = bounded(*ref.Namespace)
 		}
 	} else if ref := claim.Spec.DataSource; ref != nil {
 		c.Source = &Source{bounded(ref.Kind), types.NamespacedName{Namespace: claim.Namespace, Name: bounded(ref.Name)}}
 	}
+	var key string
+	if c.Populated, key = populatorLink(claim, c.Source); c.SelectedNode == "" && (!c.Populated || c.Volume == "") {
+		c.populatorKey = key
+	}
+	writers := managersOf(&claim.ObjectMeta, KeyPrefix+"pinned")
+	c.PinnedByHand = len(writers) > 0 && !slices.Contains(writers, FieldManager)
 	return c
 }
 
@@ -64,11 +79,15 @@ func (c *Claim) Key() types.NamespacedName {
 func (c *Claim) addTo(s *Snapshot) {
 	s.claims[c.Key()] = c
 	s.claimsByUID[c.UID] = c
+	if c.populatorKey != "" {
+		s.claimsByPopulatorKey.add(c.populatorKey, c)
+	}
 }
 
 func (c *Claim) removeFrom(s *Snapshot) {
 	if old := s.claims[c.Key()]; old != nil {
 		delete(s.claims, old.Key())
 		delete(s.claimsByUID, old.UID)
+		s.claimsByPopulatorKey.remove(old.populatorKey, old)
 	}
 }

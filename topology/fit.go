@@ -58,6 +58,7 @@ type Fit struct {
 	storage   storageFit
 	peers     peerFit
 	spreads   []spreadFit
+	ignored   []v1.ResourceName
 }
 
 // Fit prepares the questions about one pod.
@@ -151,7 +152,7 @@ func (f *Fit) loadOn(node *Node) load {
 func (f *Fit) checkRoom(node *Node, found report) bool {
 	used := f.loadOn(node)
 	for _, name := range used.lacking(node, f.pod) {
-		if !found(Obstacle{Insufficient, string(name)}) {
+		if !slices.Contains(f.ignored, name) && !found(Obstacle{Insufficient, string(name)}) {
 			return false
 		}
 	}

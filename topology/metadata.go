@@ -11,6 +11,9 @@ import (
 // KeyPrefix starts every class key and annotation of ours.
 const KeyPrefix = "zonekeeper/"
 
+// FieldManager is the name under which the API server notes what the sidecar writes.
+const FieldManager = "csi-zonekeeper"
+
 // ours returns the entries that start with KeyPrefix, or nil.
 func ours(entries map[string]string) map[string]string {
 	var kept map[string]string

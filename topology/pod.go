@@ -8,7 +8,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	resourcehelper "k8s.io/component-helpers/resource"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/storage/ephemeral"
 	csitranslation "k8s.io/csi-translation-lib"
@@ -64,7 +63,7 @@ func NewPod(pod *v1.Pod) *Pod {
 		Finished:    pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed,
 		Gated:       len(pod.Spec.SchedulingGates) > 0,
 		labels:      newLabelList(pod.Labels),
-		requests:    newResources(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})),
+		requests:    newRequests(pod),
 		constraints: newConstraints(pod),
 	}
 	p.ResourceVersion = pod.ResourceVersion

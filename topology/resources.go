@@ -3,8 +3,12 @@ package topology
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	resourcehelper "k8s.io/component-helpers/resource"
 )
 
 // resources are amounts requested or offered: CPU in thousandths, the rest in units.
@@ -29,6 +33,31 @@ func newResources(list v1.ResourceList) resources {
 		}
 	}
 	return r
+}
+
+// newRequests leaves out what dynamic resource allocation is known to serve, which no node lists as allocatable.
+func newRequests(pod *v1.Pod) resources {
+	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+	maps.DeleteFunc(requests, func(name v1.ResourceName, _ resource.Quantity) bool {
+		return strings.HasPrefix(string(name), resourcev1.ResourceDeviceClassPrefix)
+	})
+	if claim := pod.Status.ExtendedResourceClaimStatus; claim != nil {
+		for _, mapping := range claim.RequestMappings {
+			delete(requests, v1.ResourceName(mapping.ResourceName))
+		}
+	}
+	return newResources(requests)
+}
+
+// IgnoreUnlistedResources makes the Fit pass over each extended resource that no node lists. Dynamic resource allocation
+// may serve it, and a Snapshot does not show where.
+func (f *Fit) IgnoreUnlistedResources() {
+	for name := range f.pod.requests.other {
+		listed := func(node *Node) bool { _, found := node.allocatable.other[name]; return found }
+		if strings.Contains(string(name), "/") && !slices.ContainsFunc(f.whatIf.snapshot.nodes, listed) {
+			f.ignored = append(f.ignored, name)
+		}
+	}
 }
 
 // load is what a node's pods take from it.

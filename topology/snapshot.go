@@ -55,10 +55,11 @@ type Snapshot struct {
 	driverNodes   map[string]int
 	classes       map[string]*Class
 
-	claims        map[types.NamespacedName]*Claim
-	claimsByUID   map[types.UID]*Claim
-	volumes       map[string]*Volume
-	volumesByDisk index[Disk, *Volume]
+	claims               map[types.NamespacedName]*Claim
+	claimsByUID          map[types.UID]*Claim
+	claimsByPopulatorKey index[string, *Claim]
+	volumes              map[string]*Volume
+	volumesByDisk        index[Disk, *Volume]
 
 	attachments         map[string]*Attachment
 	attachmentsByNode   index[string, *Attachment]

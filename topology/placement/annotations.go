@@ -3,6 +3,7 @@ package placement
 import (
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
@@ -18,13 +19,22 @@ const (
 // Record returns the value of RecordAnnotation that pins a claim to a zone.
 func Record(claim *topology.Claim, zone string) string { return string(claim.UID) + "/" + zone }
 
-// RecordedZone returns the zone that a claim is pinned to. A record with another UID came with a copied manifest.
+// RecordedZone returns the zone that a claim is pinned to. A record with another UID came with a copied manifest, and one
+// that is no label value names no zone.
 func RecordedZone(claim *topology.Claim) (string, bool) {
-	if zone, found := strings.CutPrefix(claim.Annotations[RecordAnnotation], Record(claim, "")); found {
+	if zone, found := strings.CutPrefix(claim.Annotations[RecordAnnotation], Record(claim, "")); found && validZone(zone) {
 		return zone, true
 	}
 	return "", false
 }
+
+// ownRecord is RecordedZone for a record that the sidecar wrote. Only under such a one may a disk have been made.
+func ownRecord(claim *topology.Claim) (string, bool) {
+	zone, recorded := RecordedZone(claim)
+	return zone, recorded && !claim.PinnedByHand
+}
+
+func validZone(zone string) bool { return len(content.IsLabelValue(zone)) == 0 }
 
 // NamesClaim reports whether the provisioner could have made a volume name from a claim's UID: any prefix, a dash, and
 // then the UID, either whole or without its dashes and cut short.

@@ -5,11 +5,21 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
+)
+
+const (
+	// populatorWait is how long a prime claim waits for its target's pod. KubeVirt makes no pod until the disk is filled.
+	populatorWait = 30 * time.Second
+	// longestWhy bounds a text that quotes what tenants write, and ends up in Events and logs.
+	longestWhy = 900
 )
 
 // Request asks what the pin policy does with a claim. Only Claim and Class are required.
@@ -21,7 +31,7 @@ type Request struct {
 	// Preferred is the provisioner's order of topologies, which spreads a StatefulSet's replicas.
 	Preferred []topology.Term
 	// SnapshotSources holds, for each VolumeSnapshot that Snapshots names, the handle of the disk that it was taken
-	// from, or "" if that is lost. A snapshot that is left out does not exist yet.
+	// from, or "" if that is lost or does not matter. A snapshot that is left out does not exist yet.
 	SnapshotSources map[types.NamespacedName]string
 	// Recall returns what the caller knows of a claim beyond the snapshot.
 	Recall func(types.UID) Memory
@@ -35,6 +45,8 @@ type Memory struct {
 	Movable bool
 	// Exhausted lists the zones that have lately been out of stock.
 	Exhausted []string
+	// HeldFor is how long ago the claim was first held.
+	HeldFor time.Duration
 }
 
 // Verdict is what to do with a CreateVolume call.
@@ -63,6 +75,8 @@ type Decision struct {
 	Why string
 	// Siblings are the other claims of the claim's pods.
 	Siblings []*topology.Claim
+	// EndsIn is set for a hold that ends by itself after that time.
+	EndsIn time.Duration
 
 	// The rest is set only for Pin.
 	Zone string
@@ -74,9 +88,15 @@ type Decision struct {
 	// one, so a conditional write on it decides a race between replicas.
 	Anchor *topology.Claim
 
-	zones topology.Zones
+	zones   topology.Zones
+	profile policy.Profile
+	pods    []*topology.Pod
 	// node is where the pod will probably run, or nil.
 	node *topology.Node
+	// suitable are the zone's nodes that can run the pod, if that is known and matters.
+	suitable []*topology.Node
+	// clone means that the source, and not the request, says where in the zone the disk goes.
+	clone bool
 	// term names the zone to the driver if the request has no term that does.
 	term topology.Term
 }
@@ -88,6 +108,8 @@ type decider struct {
 	profile  policy.Profile
 	zones    topology.Zones
 	nodes    map[string][]*topology.Node
+	// target is set if Claim is a populator's prime claim. pods are then the target's, if it has any.
+	target   *topology.Claim
 	pods     []*topology.Pod
 	siblings []*topology.Claim
 }
@@ -99,21 +121,35 @@ func newDecider(snapshot *topology.Snapshot, request Request) *decider {
 	}
 	d.Claim = d.latest(d.Claim)
 	d.zones = d.profile.Zones(snapshot)
-	d.pods = slices.DeleteFunc(slices.Clone(snapshot.PodsUsing(d.Claim)), func(p *topology.Pod) bool { return !willRun(p) })
-	// A pod that names a missing claim must not hold up the pod that corrects it.
-	if slices.ContainsFunc(d.pods, func(p *topology.Pod) bool { return d.missingClaim(p) == "" }) {
-		d.pods = slices.DeleteFunc(d.pods, func(p *topology.Pod) bool { return d.missingClaim(p) != "" })
+	d.nodes = d.zones.Nodes()
+	if d.target = snapshot.TargetOf(d.Claim); d.target != nil {
+		d.pods = d.podsOf(d.target)
 	}
-	slices.SortFunc(d.pods, byAge)
+	if len(d.pods) == 0 {
+		d.pods = d.podsOf(d.Claim)
+	}
+	seen := sets.New(d.Claim.Key(), cmp.Or(d.target, d.Claim).Key())
 	for _, pod := range d.pods {
-		for _, claim := range snapshot.ClaimsOf(pod) {
-			if claim.Name != d.Claim.Name && !d.isSibling(claim) {
-				d.siblings = append(d.siblings, d.latest(claim))
+		for _, claim := range d.claimsOf(pod) {
+			if !seen.Has(claim.Key()) {
+				seen.Insert(claim.Key())
+				d.siblings = append(d.siblings, claim)
 			}
 		}
 	}
 	slices.SortFunc(d.siblings, func(a, b *topology.Claim) int { return cmp.Compare(a.Name, b.Name) })
 	return d
+}
+
+// podsOf returns, oldest first, the pods that will use a claim.
+func (d *decider) podsOf(claim *topology.Claim) []*topology.Pod {
+	pods := slices.DeleteFunc(slices.Clone(d.snapshot.PodsUsing(claim)), func(p *topology.Pod) bool { return !willRun(p) })
+	// A pod that names a missing claim must not hold up the pod that corrects it.
+	if slices.ContainsFunc(pods, func(p *topology.Pod) bool { return d.missingClaim(p) == "" }) {
+		pods = slices.DeleteFunc(pods, func(p *topology.Pod) bool { return d.missingClaim(p) != "" })
+	}
+	slices.SortFunc(pods, byAge)
+	return pods
 }
 
 func willRun(pod *topology.Pod) bool { return !pod.Finished && !pod.Terminating && !pod.Gated }
@@ -130,7 +166,10 @@ func (d *decider) latest(claim *topology.Claim) *topology.Claim {
 func Decide(snapshot *topology.Snapshot, request Request) Decision {
 	d := newDecider(snapshot, request)
 	decision := d.decide()
-	decision.Siblings = d.siblings
+	decision.Siblings, decision.pods = d.siblings, d.pods
+	if len(decision.Why) > longestWhy {
+		decision.Why = strings.ToValidUTF8(decision.Why[:longestWhy], "") + "..."
+	}
 	return decision
 }
 
@@ -142,9 +181,8 @@ func (d *decider) decide() Decision {
 	if len(d.zones.Keys()) == 0 {
 		return Decision{Verdict: Forward, Why: "the driver has registered no topology"}
 	}
-	d.nodes = d.zones.Nodes()
 
-	recordedZone, recorded := RecordedZone(d.Claim)
+	recordedZone, recorded := ownRecord(d.Claim)
 	if recorded && !d.Recall(d.Claim.UID).Movable {
 		if !d.allowedZones(d.Class).admits(recordedZone) {
 			return hold(NoZone, "annotation %s names zone %s, which allowedTopologies of class %s leaves out. Once sure that no disk was made there, remove the annotation",
@@ -171,7 +209,7 @@ func (d *decider) choose() Decision {
 	if waiting != "" {
 		return hold(WaitForPod, "%s", waiting)
 	}
-	limits := append([]limit{d.allowedZones(d.Class)}, own...)
+	limits := append([]limit{d.allowedZones(d.Class), d.offeredZones()}, own...)
 	if len(own) == 0 || len(intersect(limits).zones) > 1 {
 		shared, waiting := d.siblingLimits()
 		if waiting != "" {
@@ -191,6 +229,16 @@ func (d *decider) choose() Decision {
 	}
 	if decision, decided := d.followNode(allowed); decided {
 		return decision
+	}
+	if d.target != nil && len(d.podsOf(d.target)) == 0 {
+		if left := populatorWait - d.Recall(d.Claim.UID).HeldFor; left > 0 {
+			decision := hold(WaitForPod, "a volume populator will give the disk to claim %s, which no pod uses yet. The wait ends after %s", d.target.Key(), populatorWait)
+			decision.EndsIn = left
+			return decision
+		}
+		if len(d.pods) == 0 {
+			return Decision{Verdict: Forward, Why: "no pod uses the claim that the volume populator fills"}
+		}
 	}
 	if len(d.pods) == 0 {
 		return hold(WaitForPod, "no pod uses the claim yet. To make its disk without one, annotate it with %s=ZONE", ZoneAnnotation)
@@ -255,10 +303,11 @@ func (d *decider) pin(zone string, node *topology.Node, why string) Decision {
 	if node != nil && !slices.Contains(d.nodes[zone], node) {
 		node = nil
 	}
-	if node == nil && len(d.pods) > 0 && d.offersSeveralTerms(zone) {
-		node = d.snapshot.WhatIf().Fit(d.pods[0]).Best(d.nodes[zone])
+	decision := Decision{Verdict: Pin, Why: why, Zone: zone, MultiZone: d.multiZone(d.Class), zones: d.zones, profile: d.profile, node: node}
+	if d.offersSeveralTerms(zone) {
+		decision.node, decision.suitable = d.suitableNodes(zone, node)
 	}
-	decision := Decision{Verdict: Pin, Why: why, Zone: zone, MultiZone: d.multiZone(d.Class), zones: d.zones, node: node, term: d.termFor(zone, node)}
+	decision.term, decision.clone = d.termFor(zone, decision.node), d.Claim.Source != nil && d.Claim.Source.Kind == topology.KindClaim
 	if _, recorded := RecordedZone(d.Claim); !recorded {
 		decision.Anchor = d.anchor(zone)
 	}
@@ -268,17 +317,6 @@ func (d *decider) pin(zone string, node *topology.Node, why string) Decision {
 		}
 	}
 	return decision
-}
-
-// offersSeveralTerms reports whether the zone's nodes differ to the driver, so that it matters which is asked for first.
-func (d *decider) offersSeveralTerms(zone string) bool {
-	terms := 0
-	for _, term := range d.Preferred {
-		if in, found := d.zones.OfTerm(term); found && in == zone {
-			terms++
-		}
-	}
-	return terms > 1
 }
 
 func hold(verdict Verdict, format string, args ...any) Decision {
@@ -291,29 +329,6 @@ func (d *decider) multiZone(class *topology.Class) bool {
 		return true
 	}
 	return d.profile.Reach(classPolicy.Zones, class.Parameters) == policy.ZonesMulti
-}
-
-// termFor builds a term for a zone: from a real node if there is one, as drivers read more keys than the zone.
-func (d *decider) termFor(zone string, node *topology.Node) topology.Term {
-	nodes := d.nodes[zone]
-	if node != nil {
-		nodes = append([]*topology.Node{node}, nodes...)
-	}
-	for _, candidate := range nodes {
-		if term := d.zones.NodeTerm(candidate); term != nil && d.Class.Admits(candidate.Labels) {
-			return term
-		}
-	}
-	for _, term := range d.Class.Allowed {
-		if in, found := d.zones.OfTerm(term); found && in == zone {
-			return term
-		}
-	}
-	term := topology.Term{}
-	for _, key := range d.zones.RegisteredKeys() {
-		term[key] = zone
-	}
-	return term
 }
 
 // zoneName makes the empty zone visible.

@@ -28,6 +28,9 @@ const (
 	needsAnSSD = "spec: {nodeSelector: {disk: ssd}}"
 	younger    = "metadata: {creationTimestamp: '2030-01-01T00:00:00Z'}"
 	multi      = "parameters: {zonekeeper/zones: multi}"
+	byHand     = `metadata: {managedFields: [{manager: kubectl-annotate, fieldsV1: {"f:metadata": {"f:annotations": {"f:zonekeeper/pinned": {}}}}}]}`
+	restoresS  = "spec: {dataSource: {kind: VolumeSnapshot, name: s}}"
+	needsAGPU  = "spec: {containers: [{name: app, resources: {requests: {example.com/gpu: 1}}}]}"
 	foreign    = "provisioner: other.example.com"
 )
 
@@ -100,6 +103,19 @@ func TestDecide(t *testing.T) {
 		"a clone of a regional disk":     {class: []string{delayed}, claim: []string{clonesSrc, selectsA1}, more: []any{build.Bound("src", "c", "a")}, verdict: Pin, zone: "a"},
 		"a clone of an unknown place":    {class: []string{delayed}, claim: []string{clonesSrc, selectsA1}, more: []any{build.Bound("src")}, verdict: Pin, zone: "a"},
 		"a restore is free":              {class: []string{delayed}, claim: []string{"spec: {dataSource: {kind: VolumeSnapshot, name: s}}", selectsA1}, verdict: Pin, zone: "a"},
+
+		"a record by hand is a request":   {claim: []string{recorded("data", "c"), byHand}, verdict: Pin, zone: "c", why: "asks for"},
+		"for a zone that exists":          {claim: []string{recorded("data", "z"), byHand}, verdict: NoZone, why: "no node is in zone z"},
+		"that beats no clone":             {claim: []string{recorded("data", "a"), byHand, clonesSrc}, more: []any{build.Bound("src", "c")}, verdict: NoZone, why: "clone of src"},
+		"and no reject":                   {class: []string{"parameters: {zonekeeper/immediate: reject}"}, claim: []string{recorded("data", "c"), byHand}, verdict: Reject},
+		"a record that is no label value": {claim: []string{recorded("data", "a/b")}, more: []any{db()}, verdict: Pin, zone: "b"},
+		"an annotation that is none":      {class: []string{allows("a")}, claim: []string{wants(strings.Repeat("x", 250_000))}, verdict: NoZone, why: "not a valid zone name"},
+
+		"a restore stays within its request": {claim: []string{restoresS}, more: []any{db(in("d")), build.Node("d1")}, verdict: NoZone, why: "offers to restore the snapshot in zone a or b or c"},
+		"whatever it asks for":               {claim: []string{restoresS, wants("d")}, more: []any{build.Node("d1")}, verdict: NoZone, why: "offers to restore"},
+
+		"a resource that no node lists": {class: []string{allows("a, b, z")}, more: []any{db(needsAGPU), build.Node("b1", hardTaint)}, verdict: Pin, zone: "a", why: "pod db can run there"},
+		"or that one does":              {more: []any{db(needsAGPU), build.Node("c1", "status: {allocatable: {example.com/gpu: 1}}")}, verdict: Pin, zone: "c"},
 
 		"a bound sibling":            {more: []any{dbWithLog(), build.Bound("log", "c")}, verdict: Pin, zone: "c"},
 		"a sibling in an empty zone": {more: []any{dbWithLog(), build.Bound("log", "z")}, verdict: Pin, zone: "z"},

@@ -74,6 +74,8 @@ func TestDriverShapes(t *testing.T) {
 	}{
 		"EBS keeps a zone's terms, the node's first": {shape: ebs, selected: 3, offered: "0 1 2 3", requisite: "1 2 3", preferred: "3 1 2",
 			good: "K=us-east-1b,topology.ebs.csi.aws.com/outpost-id=op-1", bad: "K=us-east-1a"},
+		"EBS drops an Outpost that the node is not at": {shape: ebs, selected: 1, offered: "0 1 2 3", requisite: "1 2", preferred: "1 2"},
+		"EBS Multi-AZ":               {shape: ebs, parameters: "configurationType: multi-az-1", selected: 1, offered: "0 1 3", requisite: "0 1", preferred: "1 0"},
 		"EBS with no request":        {shape: ebs, selected: 2, requisite: "2", preferred: "2", good: "K=us-east-1b", bad: "K="},
 		"EBS with a class's own key": {shape: ebs, selected: 1, offered: "K=us-east-1b K=us-east-1a", requisite: "K=us-east-1b", preferred: "K=us-east-1b"},
 		"GCE zonal":                  {shape: gce, selected: 2, offered: "0 1 2 3", requisite: "1 2", preferred: "2 1", good: "Z=us-east1-c", bad: "Z=us-east1-b"},
@@ -129,5 +131,50 @@ func TestDriverShapes(t *testing.T) {
 				t.Errorf("reply %q reaches zone %q", tc.bad, decision.Zone)
 			}
 		})
+	}
+}
+
+// EBS makes the disk on an Outpost if any term names one.
+func TestARequestKeepsOnlyTheTermsThatSuitThePod(t *testing.T) {
+	ebs := shape{"ebs.csi.aws.com", v1.LabelTopologyZone, []string{
+		"Z=a,os=linux,topology.ebs.csi.aws.com/outpost-id=op-1", "Z=a,os=linux", "Z=a,os=windows", "Z=a,os=linux,topology.ebs.csi.aws.com/outpost-id=op-2"}}
+	for name, tc := range map[string]struct {
+		claim []string
+		more  []any
+		want  string
+	}{
+		"a pod that can run anywhere": {more: []any{db()}, want: "1 2"},
+		"a pod for Linux":             {more: []any{db("spec: {nodeSelector: {os: linux}}")}, want: "1"},
+		"a pod for one Outpost":       {more: []any{db("spec: {nodeSelector: {topology.ebs.csi.aws.com/outpost-id: op-2}}")}, want: "3"},
+		"the same, once recorded":     {claim: []string{recorded("data", "a")}, more: []any{db("spec: {nodeSelector: {topology.ebs.csi.aws.com/outpost-id: op-2}}")}, want: "3"},
+		"no pod":                      {claim: []string{wants("a")}, want: "1 2"},
+		"a clone goes to its source":  {claim: []string{wants("a"), clonesSrc}, more: []any{build.Bound("src")}, want: "0 1 2 3"},
+	} {
+		objects := build.Cluster(build.Class("disk", "provisioner: "+ebs.driver), build.Claim("data", "disk", tc.claim...), build.Cluster(tc.more...))
+		for i, text := range ebs.nodes {
+			node := build.BareNode(fmt.Sprint("n", i))
+			node.Labels = ebs.term(t, text)
+			objects = append(objects, node, build.CSINode(node.Name, ebs.driver, slices.Collect(maps.Keys(node.Labels))...))
+		}
+		snapshot, offered := topology.NewSnapshot(objects...), ebs.terms(t, "0 1 2 3")
+		request := requestFor(snapshot, "data")
+		request.Preferred = Terms(offered)
+
+		narrowed := Decide(snapshot, request).Narrow(&csi.TopologyRequirement{Requisite: offered, Preferred: offered})
+
+		want := Describe(Terms(ebs.terms(t, tc.want)))
+		if requisite, preferred := Describe(Terms(narrowed.GetRequisite())), Describe(Terms(narrowed.GetPreferred())); requisite != want || preferred != want {
+			t.Errorf("%s: requisite = %s\npreferred = %s\nwant %s", name, requisite, preferred, want)
+		}
+	}
+}
+
+func TestAnExplicitZoneBeatsOnlyARuleThatIsAssumed(t *testing.T) {
+	for driver, want := range map[string]Verdict{"csi.vsphere.vmware.com": Pin, "ebs.csi.aws.com": NoZone} {
+		snapshot := topology.NewSnapshot(build.Cluster(build.BareNode("a1"), build.BareNode("b1"), build.CSINode("a1", driver, build.ZoneKey), build.Bound("src", "a"),
+			build.Class("disk", "provisioner: "+driver), build.Claim("data", "disk", clonesSrc, wants("b")))...)
+		if got := Decide(snapshot, requestFor(snapshot, "data")); got.Verdict != want {
+			t.Errorf("%s: verdict %d: %s", driver, got.Verdict, got.Why)
+		}
 	}
 }

@@ -61,13 +61,18 @@ func zoneList(zones []string) string {
 	return "zone " + strings.Join(names, " or ")
 }
 
-// allowedZones reads a class's allowedTopologies. A term that names no zone allows the zones of the nodes it matches.
+// allowedZones reads a class's allowedTopologies.
 func (d *decider) allowedZones(class *topology.Class) limit {
-	if len(class.Allowed) == 0 {
+	return d.within(class.Allowed, "class "+class.Name+" allows")
+}
+
+// within limits a disk to some terms, if there are any. One that names no zone allows the zones of the nodes it matches.
+func (d *decider) within(terms []topology.Term, why string) limit {
+	if len(terms) == 0 {
 		return limit{}
 	}
 	zones := sets.New[string]()
-	for _, term := range class.Allowed {
+	for _, term := range terms {
 		if zone, found := d.zones.OfTerm(term); found {
 			zones.Insert(zone)
 			continue
@@ -78,25 +83,33 @@ func (d *decider) allowedZones(class *topology.Class) limit {
 			}
 		}
 	}
-	allowed := forcedTo(sets.List(zones), "class %s allows", class.Name)
+	allowed := forcedTo(sets.List(zones), "%s", why)
 	allowed.forced = false
 	return allowed
 }
 
+// offeredZones keeps a restore within the request, which the provisioner narrows to the snapshot's own topology. The one
+// term that --strict-topology sends for a selected node says nothing about the snapshot.
+func (d *decider) offeredZones() limit {
+	if !restores(d.Claim) || (d.Claim.SelectedNode != "" && len(d.Preferred) == 1) {
+		return limit{}
+	}
+	return d.within(d.Preferred, "csi-provisioner offers to restore the snapshot in")
+}
+
+func restores(claim *topology.Claim) bool {
+	return claim.Source != nil && claim.Source.Kind == topology.KindSnapshot
+}
+
 // limitsOf returns what forces the zone of a claim that has no disk yet, or else what must happen before that is known.
 func (d *decider) limitsOf(claim *topology.Claim, class *topology.Class) (limits []limit, waiting string) {
-	if zone, set := claim.Annotations[ZoneAnnotation]; set {
-		zone = strings.TrimSpace(zone)
-		limits = append(limits, forcedTo([]string{zone}, "annotation %s of claim %s asks for", ZoneAnnotation, claim.Name))
-		if len(class.Allowed) == 0 && len(d.nodes[zone]) == 0 {
-			// Probably a typo, and a record of it could never be replaced.
-			limits = append(limits, limit{bounded: true, why: "no node is in zone " + zoneName(zone)})
-		}
-	}
+	limits = d.requestedZones(claim, class)
+	// The user may know that a copy can be made elsewhere.
+	ignoreSource := len(limits) > 0 && d.profile.SourceRuleAssumed()
 	if override, set := d.profile.Override(class.Parameters); set && !d.namesStorageZone(override) {
 		limits = append(limits, forcedTo(override.Zones, "parameter %s of class %s names", override.Parameter, class.Name))
 	}
-	if claim.Source != nil && !d.multiZone(class) {
+	if claim.Source != nil && !ignoreSource && !d.multiZone(class) {
 		source, waiting := d.sourceLimit(claim)
 		if source.bounded {
 			limits = append(limits, source)
@@ -106,19 +119,42 @@ func (d *decider) limitsOf(claim *topology.Claim, class *topology.Class) (limits
 	return limits, ""
 }
 
+// requestedZones reads what a tenant has written on a claim. A record written by hand is one more way to ask for a zone.
+func (d *decider) requestedZones(claim *topology.Claim, class *topology.Class) (limits []limit) {
+	request := func(zone, annotation string, on *topology.Claim) {
+		if !validZone(zone) {
+			limits = append(limits, limit{bounded: true, why: fmt.Sprintf("annotation %s of claim %s is not a valid zone name", annotation, on.Name)})
+			return
+		}
+		limits = append(limits, forcedTo([]string{zone}, "annotation %s of claim %s asks for", annotation, on.Name))
+		if len(class.Allowed) == 0 && len(d.nodes[zone]) == 0 {
+			// Probably a typo, which must not be recorded.
+			limits = append(limits, limit{bounded: true, why: "no node is in zone " + zoneName(zone)})
+		}
+	}
+	for _, on := range []*topology.Claim{claim, d.snapshot.TargetOf(claim)} {
+		if on == nil {
+			continue
+		}
+		if zone, set := on.Annotations[ZoneAnnotation]; set {
+			request(strings.TrimSpace(zone), ZoneAnnotation, on)
+			break
+		}
+	}
+	if zone, recorded := RecordedZone(claim); recorded && claim.PinnedByHand {
+		request(zone, RecordAnnotation, claim)
+	}
+	return limits
+}
+
 func (d *decider) namesStorageZone(override policy.Override) bool {
 	return override.MayBeStorageZone && !slices.ContainsFunc(override.Zones, func(zone string) bool { return len(d.nodes[zone]) > 0 })
 }
 
-const (
-	kindClaim    = "PersistentVolumeClaim"
-	kindSnapshot = "VolumeSnapshot"
-)
-
 func (d *decider) sourceLimit(claim *topology.Claim) (source limit, waiting string) {
 	key := claim.Source.NamespacedName
 	switch {
-	case claim.Source.Kind == kindClaim && d.profile.ClonesTied:
+	case claim.Source.Kind == topology.KindClaim && d.profile.ClonesTied:
 		origin := d.snapshot.Claim(key)
 		if origin != nil {
 			origin = d.latest(origin)
@@ -131,7 +167,7 @@ func (d *decider) sourceLimit(claim *topology.Claim) (source limit, waiting stri
 			}
 		}
 		return limit{}, fmt.Sprintf("claim %s is a clone of %s, which has no disk yet", claim.Name, key.Name)
-	case claim.Source.Kind == kindSnapshot && d.profile.SnapshotsTied:
+	case claim.Source.Kind == topology.KindSnapshot && d.profile.SnapshotsTied:
 		handle, exists := d.SnapshotSources[key]
 		if !exists {
 			return limit{}, fmt.Sprintf("claim %s is restored from snapshot %s, which has not been taken yet", claim.Name, key.Name)
@@ -153,7 +189,7 @@ func Snapshots(snapshot *topology.Snapshot, request Request) []types.NamespacedN
 	d := newDecider(snapshot, request)
 	var keys []types.NamespacedName
 	for _, claim := range append(d.siblings, d.Claim) {
-		if claim.Volume == "" && claim.Source != nil && claim.Source.Kind == kindSnapshot {
+		if claim.Volume == "" && restores(claim) {
 			keys = append(keys, claim.Source.NamespacedName)
 		}
 	}
@@ -167,7 +203,7 @@ func (d *decider) zonesOfClaim(claim *topology.Claim) ([]string, bool) {
 			return zones, true
 		}
 	}
-	zone, recorded := RecordedZone(claim)
+	zone, recorded := ownRecord(claim)
 	return []string{zone}, recorded && !d.Recall(claim.UID).Movable
 }
 

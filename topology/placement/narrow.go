@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -9,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
 
 // Terms returns the segments of CSI topologies.
@@ -26,6 +28,7 @@ func (d Decision) Narrow(original *csi.TopologyRequirement) *csi.TopologyRequire
 	if original != nil {
 		narrowed = proto.CloneOf(original)
 	}
+	narrowed.Requisite, narrowed.Preferred = slices.DeleteFunc(narrowed.Requisite, d.atAnotherSite), slices.DeleteFunc(narrowed.Preferred, d.atAnotherSite)
 	inZone := func(t *csi.Topology) bool {
 		zone, found := d.zones.OfTerm(t.GetSegments())
 		return found && zone == d.Zone
@@ -58,7 +61,79 @@ func (d Decision) Narrow(original *csi.TopologyRequirement) *csi.TopologyRequire
 	if !listed {
 		narrowed.Requisite = ours
 	}
+	if kept := only(ours, d.unsuitable); len(kept) > 0 {
+		narrowed.Requisite, narrowed.Preferred = only(narrowed.GetRequisite(), d.unsuitable), kept
+	}
 	return narrowed
+}
+
+// atAnotherSite reports whether a term would draw the disk to a site, such as an Outpost, that the pod's node is not at.
+func (d Decision) atAnotherSite(t *csi.Topology) bool {
+	site := d.profile.Site(t.GetSegments())
+	return site != "" && !d.clone && (d.node == nil || site != d.profile.Site(d.node.Labels))
+}
+
+// unsuitable reports whether a term matches no node that can run the pod.
+func (d Decision) unsuitable(t *csi.Topology) bool {
+	return !d.clone && !slices.ContainsFunc(d.suitable, func(n *topology.Node) bool { return topology.Term(t.GetSegments()).Matches(n.Labels) })
+}
+
+// offersSeveralTerms reports whether the zone's nodes differ to the driver, so that it matters which is asked for first.
+func (d *decider) offersSeveralTerms(zone string) bool {
+	terms := 0
+	for _, term := range d.Preferred {
+		if in, found := d.zones.OfTerm(term); found && in == zone {
+			terms++
+		}
+	}
+	return terms > 1
+}
+
+// suitableNodes returns the node of a zone on which the pod will probably run, and all on which it could. It starts from
+// a likely one, which may be nil, and keeps that if the scheduler chose it.
+func (d *decider) suitableNodes(zone string, likely *topology.Node) (node *topology.Node, suitable []*topology.Node) {
+	for _, pod := range d.pods {
+		fit := fitOf(d.snapshot.WhatIf(), pod)
+		suitable = slices.DeleteFunc(sitesLast(d.profile, d.nodes[zone]), func(n *topology.Node) bool { return n != likely && !lacksOnlyRoom(fit, n) })
+		if len(suitable) == 0 {
+			continue
+		}
+		if likely != nil && (likely == d.chosenNode() || d.profile.Site(likely.Labels) == "") {
+			return likely, suitable
+		}
+		// A site is small and dear, so only a pod that can run nowhere else in the zone gets its disk there.
+		proper := slices.DeleteFunc(slices.Clone(suitable), func(n *topology.Node) bool { return d.profile.Site(n.Labels) != "" })
+		return cmp.Or(fit.Best(proper), fit.Best(suitable), suitable[0]), suitable
+	}
+	return likely, nil
+}
+
+// sitesLast returns a copy of the nodes, with those of the zone proper first.
+func sitesLast(profile policy.Profile, nodes []*topology.Node) []*topology.Node {
+	return slices.SortedStableFunc(slices.Values(nodes), func(a, b *topology.Node) int { return cmp.Compare(profile.Site(a.Labels), profile.Site(b.Labels)) })
+}
+
+// termFor builds a term for a zone: from a real node if there is one, as drivers read more keys than the zone.
+func (d *decider) termFor(zone string, node *topology.Node) topology.Term {
+	nodes := sitesLast(d.profile, d.nodes[zone])
+	if node != nil {
+		nodes = append([]*topology.Node{node}, nodes...)
+	}
+	for _, candidate := range nodes {
+		if term := d.zones.NodeTerm(candidate); term != nil && d.Class.Admits(candidate.Labels) {
+			return term
+		}
+	}
+	for _, term := range d.Class.Allowed {
+		if in, found := d.zones.OfTerm(term); found && in == zone {
+			return term
+		}
+	}
+	term := topology.Term{}
+	for _, key := range d.zones.RegisteredKeys() {
+		term[key] = zone
+	}
+	return term
 }
 
 // putNodeFirst leads with the term of the pod's node, since drivers read other keys than the zone from the first term.

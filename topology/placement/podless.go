@@ -17,7 +17,7 @@ func NeedsSelectedNode(snapshot *topology.Snapshot, claim *topology.Claim) bool 
 
 // NodeToSelect returns a node of a Pin's zone to select in the scheduler's stead, or nil if the provisioner would accept none.
 func (d Decision) NodeToSelect(class *topology.Class) *topology.Node {
-	for _, node := range d.zones.Nodes()[d.Zone] {
+	for _, node := range sitesLast(d.profile, d.zones.Nodes()[d.Zone]) {
 		if d.zones.NodeTerm(node) != nil && class.Admits(node.Labels) {
 			return node
 		}

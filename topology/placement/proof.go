@@ -13,8 +13,8 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
 
-// Proof is what is known for certain about where a volume's disk is. Node affinity cannot be changed once it is set,
-// so nothing here is a guess.
+// Proof is what is known for certain about where a volume's disk is. Node affinity can seldom be changed once it is
+// set, so nothing here is a guess.
 type Proof struct {
 	// Affinity is nil if there is no proof.
 	Affinity *v1.NodeSelector
@@ -47,7 +47,7 @@ func Prove(snapshot *topology.Snapshot, volume *topology.Volume, reported []topo
 		reported = nil
 	}
 	attached := p.attachments()
-	if len(evidence) == 0 && p.singleZone() && len(attached) > 0 {
+	if len(evidence) == 0 && p.attachmentIsProof() && len(attached) > 0 {
 		evidence = attached[:1]
 	}
 	if len(evidence) == 0 {
@@ -165,14 +165,23 @@ func (p prover) reach() policy.Zones {
 	return p.profile.ReachOfVolume(classPolicy.Zones, p.volume)
 }
 
-func (p prover) singleZone() bool { return p.reach() == policy.ZonesSingle }
+// attachmentIsProof reports whether the disk is known to have one zone. A volume for several nodes may stand for a disk on
+// each, and one of a multi-zone class may be multi-zone without saying so.
+func (p prover) attachmentIsProof() bool {
+	if class := p.snapshot.Class(p.volume.Class); class != nil {
+		if classPolicy, _ := policy.Of(class, ""); p.profile.Reach(classPolicy.Zones, class.Parameters) == policy.ZonesMulti {
+			return false
+		}
+	}
+	return p.volume.SingleNode && p.reach() == policy.ZonesSingle
+}
 
 // affinity is in the provisioner's form: the driver's own terms if it gave any, else its zone key.
 func (p prover) affinity(zones []string, reported []topology.Term) *v1.NodeSelector {
 	terms := reported
 	if len(terms) == 0 {
 		for _, zone := range zones {
-			terms = append(terms, topology.Term{p.zones.RegisteredKeys()[0]: zone})
+			terms = append(terms, topology.Term{p.profile.AffinityKey(p.snapshot): zone})
 		}
 	}
 	selector := &v1.NodeSelector{}

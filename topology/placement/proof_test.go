@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/internal/build"
 )
@@ -49,6 +51,7 @@ func TestProve(t *testing.T) {
 		"attachment, single-zone":   {volume: []string{singleClass}, more: []any{onB1}, zones: "b", why: "attached"},
 		"attachment, unknown reach": {more: []any{onB1}},
 		"attachments in two zones":  {volume: []string{singleClass}, more: []any{onB1, build.Attachment("pv", "a1")}, why: "conflicts"},
+		"attachment, many nodes":    {volume: []string{singleClass, "spec: {accessModes: [ReadWriteMany]}"}, more: []any{onB1}},
 		"a failed attachment":       {volume: []string{singleClass}, more: []any{build.Attachment("pv", "b1", "status: {attached: false}")}},
 		"a re-created node":         {volume: []string{singleClass}, more: []any{onB1, build.BareNode("b1", `metadata: {creationTimestamp: "2026-01-01T00:00:00Z"}`)}},
 	} {
@@ -65,6 +68,31 @@ func TestProve(t *testing.T) {
 				t.Errorf("zones %v, affinity for %v: %q\nwant zones %s: %q", proof.Zones, written, proof.Why, tc.zones, tc.why)
 			}
 		})
+	}
+}
+
+func TestWhatAnAttachmentOfAnEBSVolumeProves(t *testing.T) {
+	const ebs, ownKey = "ebs.csi.aws.com", "topology.ebs.csi.aws.com/zone"
+	for name, tc := range map[string]struct {
+		volume  string
+		keys    []string
+		wantKey string
+	}{
+		"in the key that the driver writes": {keys: []string{ownKey, v1.LabelTopologyZone}, wantKey: v1.LabelTopologyZone},
+		"or that an old driver does":        {keys: []string{ownKey}, wantKey: ownKey},
+		"nothing, for a node-local volume":  {volume: "spec: {csi: {volumeHandle: 'local-ebs://dev/xvdbz'}}"},
+		"for a Multi-AZ volume":             {volume: "spec: {csi: {volumeAttributes: {isMultiAz: 'true'}}}"},
+		"or for one of a Multi-AZ class":    {volume: "spec: {storageClassName: wide}"},
+	} {
+		snapshot := topology.NewSnapshot(build.BareNode("a1", "metadata: {labels: {"+ownKey+": a}}"), build.CSINode("a1", ebs, tc.keys...),
+			build.Class("wide", "parameters: {configurationType: multi-az-1}"), build.Volume("pv", "spec: {csi: {driver: "+ebs+"}}", tc.volume), build.Attachment("pv", "a1"))
+		key := ""
+		if affinity := Prove(snapshot, snapshot.Volume("pv"), nil).Affinity; affinity != nil {
+			key = affinity.NodeSelectorTerms[0].MatchExpressions[0].Key
+		}
+		if key != tc.wantKey {
+			t.Errorf("%s: the affinity has key %q, want %q", name, key, tc.wantKey)
+		}
 	}
 }
 

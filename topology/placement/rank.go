@@ -43,13 +43,13 @@ func (d *decider) rank(allowed limit) Decision {
 	whatIf, zones := d.withPendingPods(), d.inPreferredOrder(allowed)
 	pod, candidates := d.leadingPod(whatIf, zones)
 	if pod == nil {
-		return hold(NoZone, "pod %s can run in no zone: %s", d.pods[0].Name, d.obstacles(whatIf.Fit(d.pods[0]), zones, allowed))
+		return hold(NoZone, "pod %s can run in no zone: %s", d.pods[0].Name, d.obstacles(fitOf(whatIf, d.pods[0]), zones, allowed))
 	}
 	for _, other := range d.affectedPods() {
 		if other == pod {
 			continue
 		}
-		fit := whatIf.Fit(other)
+		fit := fitOf(whatIf, other)
 		for i, c := range candidates {
 			if !slices.ContainsFunc(d.nodes[c.zone], fit.Allows) {
 				candidates[i].excludedPods++
@@ -61,7 +61,7 @@ func (d *decider) rank(allowed limit) Decision {
 		return cmp.Or(falseFirst(a.exhausted, b.exhausted), cmp.Compare(a.capacity, b.capacity),
 			cmp.Compare(a.excludedPods, b.excludedPods), b.score.Compare(a.score))
 	})
-	if zone, recorded := RecordedZone(d.Claim); recorded && best.exhausted && allowed.admits(zone) {
+	if zone, recorded := ownRecord(d.Claim); recorded && best.exhausted && allowed.admits(zone) {
 		// Each new record retries the claim at once, so going round empty zones would be a hot loop.
 		return d.pin(zone, nil, "every zone that suits the pod is out of stock")
 	}
@@ -76,7 +76,7 @@ func (d *decider) rank(allowed limit) Decision {
 func (d *decider) leadingPod(whatIf *topology.WhatIf, zones []string) (lead *topology.Pod, candidates []candidate) {
 	best := unfit
 	for _, pod := range d.pods {
-		rated := d.rate(whatIf.Fit(pod), zones)
+		rated := d.rate(fitOf(whatIf, pod), zones)
 		for _, c := range rated {
 			if c.capacity < best {
 				best, lead, candidates = c.capacity, pod, rated
@@ -153,7 +153,7 @@ func (d *decider) withPendingPods() *topology.WhatIf {
 	for before := 0; before != len(pending); {
 		before = len(pending)
 		pending = slices.DeleteFunc(pending, func(p pendingPod) bool {
-			fit := whatIf.Fit(p.pod)
+			fit := fitOf(whatIf, p.pod)
 			for _, zone := range p.zones {
 				if node := fit.BestOfSample(d.nodes[zone]); node != nil {
 					whatIf.Move(p.pod, node)
@@ -175,8 +175,8 @@ func (d *decider) withPendingPods() *topology.WhatIf {
 // zonesOfPod returns the zones that a pod's disks leave it, or none if they have no zone yet.
 func (d *decider) zonesOfPod(pod *topology.Pod) []string {
 	var limits []limit
-	for _, claim := range d.snapshot.ClaimsOf(pod) {
-		if zones, known := d.zonesOfClaim(d.latest(claim)); known {
+	for _, claim := range d.claimsOf(pod) {
+		if zones, known := d.zonesOfClaim(claim); known {
 			limits = append(limits, limit{bounded: true, zones: zones})
 		}
 	}
@@ -211,11 +211,20 @@ func (d *decider) rateWithNewNode(c *candidate, fit *topology.Fit, allowed []str
 	}
 }
 
+// fitOf lets nothing that the snapshot cannot show rule a zone out.
+func fitOf(whatIf *topology.WhatIf, pod *topology.Pod) *topology.Fit {
+	fit := whatIf.Fit(pod)
+	fit.IgnoreUnlistedResources()
+	return fit
+}
+
 // lacksOnlyRoom reports whether nothing but a lack of room keeps the pod off a node.
 func lacksOnlyRoom(fit *topology.Fit, node *topology.Node) bool {
-	return !slices.ContainsFunc(fit.Obstacles(node), func(o topology.Obstacle) bool {
-		return o.Cause != topology.Insufficient && o.Cause != topology.HostPortTaken && o.Cause != topology.AttachLimit
-	})
+	return !slices.ContainsFunc(fit.Obstacles(node), func(o topology.Obstacle) bool { return !aboutRoom(o) })
+}
+
+func aboutRoom(o topology.Obstacle) bool {
+	return o.Cause == topology.Insufficient || o.Cause == topology.HostPortTaken || o.Cause == topology.AttachLimit
 }
 
 // labelsOf returns the labels that any node of a zone would have.

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -44,6 +45,8 @@ func (d *decider) limitsFrom(sibling *topology.Claim) (limits []limit, waiting s
 	case sibling.Volume != "":
 		return nil, ""
 	case d.willBePinned(sibling, class):
+	case sibling.Populated && d.target != nil && class != nil && class.Immediate:
+		// A populator may make one prime claim only when another is done. That one will follow this.
 	case class == nil || class.Immediate:
 		return nil, fmt.Sprintf("claim %s of the same pod is not pinned, and has no volume yet", sibling.Name)
 	case class.Driver == noProvisioner:
@@ -77,22 +80,27 @@ func (d *decider) freeVolumesFor(claim *topology.Claim) limit {
 	return limit{bounded: true, zones: free, why: fmt.Sprintf("class %s has a free volume for claim %s in %s", claim.Class, claim.Name, zoneList(free))}
 }
 
-// populated reports whether a volume populator fills a claim. It has the disk made for a claim of its own.
-func populated(claim *topology.Claim) bool {
-	return claim.Source != nil && claim.Source.Kind != kindClaim && claim.Source.Kind != kindSnapshot
-}
-
-// affectedPods returns the pods that the claim's zone binds: its own, and those of its siblings that have no disk yet.
+// affectedPods returns the pods that the claim's zone binds: its own, a populator's, and those of its siblings that have no
+// disk yet.
 func (d *decider) affectedPods() []*topology.Pod {
 	pods := slices.Clone(d.pods)
-	for _, sibling := range d.siblings {
-		for _, pod := range d.snapshot.PodsUsing(sibling) {
-			if sibling.Volume == "" && willRun(pod) && !slices.Contains(pods, pod) {
+	for _, claim := range append([]*topology.Claim{d.Claim}, d.siblings...) {
+		for _, pod := range d.snapshot.PodsUsing(claim) {
+			if claim.Volume == "" && willRun(pod) && !slices.Contains(pods, pod) && (claim != d.Claim || d.target != nil) {
 				pods = append(pods, pod)
 			}
 		}
 	}
 	return pods
+}
+
+// claimsOf returns the claims for which a pod's disks are made: its own, or a populator's in their stead.
+func (d *decider) claimsOf(pod *topology.Pod) []*topology.Claim {
+	claims := d.snapshot.ClaimsOf(pod)
+	for i, claim := range claims {
+		claims[i] = d.latest(cmp.Or(d.snapshot.PrimeOf(claim), claim))
+	}
+	return claims
 }
 
 // missingClaim returns the name of a claim that a pod uses and that does not exist, or "".
@@ -127,19 +135,29 @@ func (d *decider) anchor(zone string) *topology.Claim {
 	return nil
 }
 
-// canGo reports whether what limits a sibling itself is known, and admits a zone.
+// canGo reports whether a sibling can be pinned to a zone ahead of its own call. Only that shows where a restore may go.
 func (d *decider) canGo(sibling *topology.Claim, zone string) bool {
-	class := d.snapshot.Class(sibling.Class)
+	return (!restores(sibling) || sibling.SelectedNode != "") && d.admits(sibling, zone)
+}
+
+// admits reports whether what limits a claim itself is known, and admits a zone.
+func (d *decider) admits(claim *topology.Claim, zone string) bool {
+	class := d.snapshot.Class(claim.Class)
 	if class == nil {
 		return false
 	}
-	own, waiting := d.limitsOf(sibling, class)
+	own, waiting := d.limitsOf(claim, class)
 	return waiting == "" && intersect(append(own, d.allowedZones(class))).admits(zone)
 }
 
 // willBePinned supposes that another driver whose class says pin has a sidecar too.
 func (d *decider) willBePinned(claim *topology.Claim, class *topology.Class) bool {
-	if claim.Volume != "" || class == nil || populated(claim) {
+	if claim.Volume != "" || class == nil || claim.Populated {
+		return false
+	}
+	// A prime claim follows its target's pod. The populator's pod, which may have a scratch claim, has no say.
+	if target := d.snapshot.TargetOf(claim); target != nil &&
+		!slices.ContainsFunc(d.snapshot.PodsUsing(target), func(pod *topology.Pod) bool { return slices.Contains(d.pods, pod) }) {
 		return false
 	}
 	classPolicy, err := policy.Of(class, d.DefaultPlacement)

@@ -8,12 +8,13 @@ import (
 )
 
 // unknownDriver is the cautious profile of a driver that is not in profiles.
-var unknownDriver = Profile{ClonesTied: true, sourceRuleAssumed: true}
+var unknownDriver = Profile{ClonesTied: true}
 
 // profiles holds what each driver's source code shows. docs/drivers.md says the same in words.
 var profiles = map[string]Profile{
 	"ebs.csi.aws.com": {
 		zoneKeys:         []string{"topology.ebs.csi.aws.com/zone", v1.LabelTopologyZone},
+		siteKey:          "topology.ebs.csi.aws.com/outpost-id",
 		affinityKey:      v1.LabelTopologyZone,
 		zonal:            true,
 		zonalUnlessShown: true,

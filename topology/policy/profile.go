@@ -21,6 +21,8 @@ type Profile struct {
 	zoneKeys []string
 	// affinityKey is the one of zoneKeys that the driver writes into PVs, if that is not the first.
 	affinityKey string
+	// siteKey marks a site within a zone, such as an AWS Outpost. The driver obeys a term that has it before all others.
+	siteKey string
 	// zonal says that the class tells how far a disk reaches: one zone, unless multiZone matches.
 	zonal bool
 	// zonalUnlessShown says that multi-zone disks are so rare that a PV with no sign of being one has one zone.
@@ -111,6 +113,9 @@ func (p Profile) StockOut(message string) bool {
 func (p Profile) Zones(snapshot *topology.Snapshot) topology.Zones {
 	return snapshot.Zones(p.driver, p.zoneKeys...)
 }
+
+// Site returns the site within a zone that a term, or a node's labels, name. It is empty for the zone proper.
+func (p Profile) Site(term topology.Term) string { return term[p.siteKey] }
 
 // AffinityKey returns the label key under which the driver writes a zone into a PV's node affinity. The driver must
 // have a zone key.
