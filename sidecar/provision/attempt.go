@@ -1,11 +1,19 @@
 package provision
 
 import (
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
+)
+
+// A create is stuck after this many failures in one zone, or when it has failed there for this long.
+const (
+	stuckFailures = 3
+	stuckAfter    = time.Minute
 )
 
 // attempt is what has become of the calls under one volume name.
@@ -20,9 +28,13 @@ type attempt struct {
 	stockOut     bool
 	// held means that the last call was refused with a final answer of ours.
 	held bool
-	// reported is the topology of a successful reply.
-	reported []topology.Term
-	lastCall time.Time
+	// failures counts those since the first call for the present zone, at firstCall.
+	failures  int
+	firstCall time.Time
+	// successes counts the replies that gave a disk, and reported is the topology of the last.
+	successes int
+	reported  []topology.Term
+	lastCall  time.Time
 }
 
 func (a *attempt) forwarded() bool { return a != nil && a.route.result != "" }
@@ -32,20 +44,56 @@ func (a *attempt) open() bool { return a != nil && (a.inFlight > 0 || a.unfinish
 // movable reports whether the zone is out of stock and certainly holds no disk of this name.
 func (a *attempt) movable() bool { return a != nil && a.stockOut && !a.diskMayExist && a.inFlight == 0 }
 
+func (a *attempt) stuck() bool {
+	return a.route.pinned != nil && (a.failures >= stuckFailures || time.Since(a.firstCall) >= stuckAfter)
+}
+
+// abandonedFor reports whether an operator has sent the claim elsewhere, and so vouches that the attempt made no disk:
+// by naming another zone and removing the record, or through another replica, which has then recorded that zone.
+func (a *attempt) abandonedFor(claim *topology.Claim) bool {
+	requested, named := claim.Annotations[placement.ZoneAnnotation]
+	recordedZone, recorded := placement.RecordedZone(claim)
+	switch {
+	case a.inFlight > 0:
+		return false
+	case a.route.pinned == nil:
+		return named && !recorded && a.route.claim != nil && requested != a.route.claim.Annotations[placement.ZoneAnnotation]
+	case recorded:
+		return recordedZone != a.route.pinned.Zone
+	}
+	return named && strings.TrimSpace(requested) != a.route.pinned.Zone
+}
+
 func (a *attempt) begin(r route) route {
+	if before := a.route.pinned; before == nil || r.pinned == nil || before.Zone != r.pinned.Zone {
+		a.failures, a.firstCall = 0, time.Now()
+	}
 	a.route, a.held, a.lastCall = r, false, time.Now()
 	a.inFlight++
 	return r
 }
 
-// finish notes the driver's answer, which the provisioner has missed if it had given up on the call.
-func (a *attempt) finish(code codes.Code, missed bool) {
+// answer is how a forwarded call ended.
+type answer struct {
+	code codes.Code
+	// stockOut means that the zone had no capacity and that this call made nothing, whatever the code.
+	stockOut bool
+	// missed means that the provisioner had given up on the call.
+	missed   bool
+	reported []topology.Term
+}
+
+func (a *attempt) finish(last answer) {
 	a.inFlight--
-	a.lastCall = time.Now()
-	a.stockOut = code == codes.ResourceExhausted
-	a.diskMayExist = a.diskMayExist || !madeNothing(code)
+	a.lastCall, a.stockOut = time.Now(), last.stockOut
+	a.diskMayExist = a.diskMayExist || (!last.stockOut && !madeNothing(last.code))
 	// A success leaves it unfinished too: the reply may not arrive, or its PV may not get saved.
-	a.unfinished = code == codes.OK || !final(code) || missed
+	a.unfinished = last.code == codes.OK || last.missed || (!final(last.code) && a.diskMayExist)
+	if last.code == codes.OK {
+		a.successes, a.reported = a.successes+1, last.reported
+	} else if last.code != codes.Aborted || last.stockOut { // Aborted is also how a driver says that it is still at work.
+		a.failures++
+	}
 }
 
 // final reports whether the provisioner takes a code to mean that nothing goes on in the background.

@@ -12,7 +12,24 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
 
-// audit reports what pin would do with a call, and returns the decision if that is to pin it.
+// The outcome label of zonekeeper_audit_disks_total.
+const (
+	outcomeUnchanged = "unchanged"
+	outcomeOtherZone = "other_zone"
+	outcomeStranded  = "stranded"
+	outcomeHeld      = "held"
+)
+
+// startAuditCounters exists because a series that starts at 1 shows no increase.
+func (p *Provisioner) startAuditCounters(class *topology.Class) {
+	if p.config.audits(class) {
+		for _, outcome := range []string{outcomeUnchanged, outcomeOtherZone, outcomeStranded, outcomeHeld} {
+			p.config.Metrics.AuditDisks.WithLabelValues(class.Name, outcome)
+		}
+	}
+}
+
+// audit returns what pin would do with a call. The decision is nil if that is unknown.
 func (p *Provisioner) audit(ctx context.Context, c *call) (result, *placement.Decision) {
 	if c.Claim == nil || c.lookUpErr != nil || !p.config.Topology || !p.config.Cluster.State().Synced {
 		return resultForwarded, nil
@@ -23,38 +40,35 @@ func (p *Provisioner) audit(ctx context.Context, c *call) (result, *placement.De
 	}
 	var decision placement.Decision
 	p.decide(func(snapshot *topology.Snapshot) { decision = placement.Decide(snapshot, c.Request) })
-	prefix, original := p.config.auditPrefix(), c.request.GetAccessibilityRequirements()
-	switch {
-	case decision.Verdict == placement.Forward:
-		return resultForwarded, nil
-	case decision.Verdict != placement.Pin:
-		p.config.Events.Emit(c.Claim, reasonOf(decision.Verdict), "%s: forwarded, but pin would stop the claim: %s", prefix, decision.Why)
-		return resultOf(decision.Verdict), nil
-	case proto.Equal(decision.Narrow(original), original):
+	if original := c.request.GetAccessibilityRequirements(); decision.Verdict == placement.Pin && proto.Equal(decision.Narrow(original), original) {
 		return resultForwarded, &decision
 	}
-	p.config.Events.Emit(c.Claim, observe.ZonePinned, "%s: not pinned, but pin would choose %s: %s", prefix, decision.Place(), decision.Why)
-	return resultPinned, &decision
+	return resultOf(decision.Verdict), &decision
 }
 
-// checkReply reports a disk that the pod cannot reach. It stays: it may be an adopted disk, full of data.
-func (p *Provisioner) checkReply(c *call, expected placement.Decision, reported []topology.Term) {
-	var reaches bool
-	p.cache.View(func(snapshot *topology.Snapshot) {
-		reaches = placement.Reaches(policy.ProfileOf(p.config.Driver).Zones(snapshot), reported, expected.Zone)
-	})
-	if reaches {
-		return
+// reportAudit compares the disk that the driver has made with the one that pin would have asked for.
+func (p *Provisioner) reportAudit(c *call, decision placement.Decision, reported []topology.Term) {
+	var reaches, strands bool
+	if decision.Verdict == placement.Pin {
+		p.cache.View(func(snapshot *topology.Snapshot) {
+			reaches = placement.Reaches(p.profile.Zones(snapshot), reported, decision.Zone)
+			strands = !reaches && decision.Strands(snapshot, reported)
+		})
 	}
-	p.config.Metrics.ZoneMismatches.WithLabelValues("create").Inc()
-	if c.Claim == nil {
-		return
+	outcome, prefix := outcomeUnchanged, p.config.auditPrefix()
+	switch {
+	case decision.Verdict == placement.Forward, reaches:
+	case decision.Verdict != placement.Pin:
+		outcome = outcomeHeld
+		p.config.Events.Emit(c.Claim, reasonOf(decision.Verdict), "%s: the disk was made, but pin would hold the claim: %s", prefix, decision.Why)
+	default:
+		outcome = outcomeOtherZone
+		p.config.Events.Emit(c.Claim, observe.ZonePinned, "%s: the disk was made at %s, but pin would choose %s: %s",
+			prefix, placement.Describe(reported), decision.Place(), decision.Why)
 	}
-	advice := "Look for a class parameter or a source that overrides the zone"
-	if c.mode != policy.PlacementPin {
-		advice = "Set " + policy.PlacementKey + "=pin on the class"
+	if strands {
+		outcome = outcomeStranded
+		p.reportMismatch(c, decision, reported, "Set "+policy.PlacementKey+"=pin on StorageClass "+c.Class.Name)
 	}
-	p.config.Events.Emit(c.Claim, observe.ZoneMismatch,
-		"The disk was needed in %s, but the driver made it at %s. It is kept. %s, and re-create the claim if its pod cannot run there",
-		expected.Place(), placement.Describe(reported), advice)
+	p.config.Metrics.AuditDisks.WithLabelValues(c.Class.Name, outcome).Inc()
 }

@@ -9,7 +9,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/observe"
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/proxy"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
@@ -49,15 +51,17 @@ type route struct {
 	requirement *csi.TopologyRequirement
 	// pinned is the decision behind requirement, or nil if that is the provisioner's own.
 	pinned *placement.Decision
+	// claim is as it was when the call went unpinned. It may be nil.
+	claim *topology.Claim
 }
 
 // CreateVolume is the proxy's hook.
 func (p *Provisioner) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest, forward proxy.Create) error {
 	c := p.lookUp(ctx, request)
 	r := p.route(ctx, c)
-	expected := r.pinned
+	var audited *placement.Decision
 	if r.result == resultForwarded && c.mode == policy.PlacementAudit {
-		r.result, expected = p.audit(ctx, c)
+		r.result, audited = p.audit(ctx, c)
 	}
 	p.config.Metrics.Placements.WithLabelValues(string(c.mode), string(r.result)).Inc()
 	if r.refusal != nil {
@@ -67,22 +71,36 @@ func (p *Provisioner) CreateVolume(ctx context.Context, request *csi.CreateVolum
 
 	request.AccessibilityRequirements = r.requirement
 	reply, err := forward(ctx, request)
-	reported := placement.Terms(reply.GetVolume().GetAccessibleTopology())
-	p.tracker.finish(c, reported, err, ctx.Err() != nil)
-	if err == nil && expected != nil {
-		p.checkReply(c, *expected, reported)
+
+	attempt := p.tracker.finish(c, answer{
+		code:     status.Code(err),
+		stockOut: status.Code(err) == codes.ResourceExhausted || p.profile.StockOut(status.Convert(err).Message()),
+		missed:   ctx.Err() != nil,
+		reported: placement.Terms(reply.GetVolume().GetAccessibleTopology()),
+	})
+	switch {
+	case err != nil && attempt.stuck() && c.Claim != nil:
+		p.reportStuck(c, attempt)
+	case err == nil && r.pinned != nil:
+		p.checkReply(c, *r.pinned, attempt.reported)
+	case err == nil && audited != nil && attempt.successes == 1:
+		p.reportAudit(c, *audited, attempt.reported)
 	}
 	return err
 }
 
 // route decides on a call. The tracker counts one that is not refused as in flight until it is finished.
 func (p *Provisioner) route(ctx context.Context, c *call) route {
+	if c.Claim != nil && c.mode == policy.PlacementPin && p.tracker.unfinished(c) && p.config.Cluster.State().Err() == nil {
+		// The call may come from an operator's move that the cache has yet to see. If the read fails, the next one will tell.
+		_ = p.refresh(ctx, c.Claim)
+	}
 	if previous, unfinished := p.tracker.retry(c); unfinished {
 		return previous
 	}
 	switch {
 	case c.lookUpErr != nil && (c.mode == policy.PlacementPin || p.anyClassPinsByAnnotation()):
-		return unavailable(c.lookUpErr)
+		return p.unavailable(c, c.lookUpErr)
 	case c.classErr != nil && !p.config.DryRun:
 		return p.refuse(c, placement.Decision{Verdict: placement.Reject, Why: c.classErr.Error() + ". Correct the class"})
 	case c.lookUpErr != nil:
@@ -100,14 +118,14 @@ func (p *Provisioner) route(ctx context.Context, c *call) route {
 // pin routes a call by the decision for its claim, once the claim's record agrees with that.
 func (p *Provisioner) pin(ctx context.Context, c *call) route {
 	if err := p.waitForCache(ctx, apiTimeout, func(s cluster.State) bool { return s.Err() == nil }); err != nil {
-		return unavailable(err)
+		return p.unavailable(c, err)
 	}
 	last, err := p.decideAndRecord(ctx, &c.Request, c)
 	switch {
 	case errors.Is(err, errClaimGone):
 		return p.withoutClaim(c)
 	case err != nil:
-		return unavailable(err)
+		return p.unavailable(c, err)
 	case last.action == send:
 		return last.route
 	}
@@ -123,15 +141,29 @@ func (p *Provisioner) withoutClaim(c *call) route {
 	return p.tracker.pass(c)
 }
 
-func unavailable(cause error) route {
+// unavailable answers a call that cannot be decided. A claim that only waits for the API is woken when that is back.
+func (p *Provisioner) unavailable(c *call, cause error) route {
+	switch {
+	case c.Claim == nil, errors.Is(cause, errContended):
+	case p.config.Cluster.State().Err() != nil:
+		p.hold(nil, &heldClaim{Request: c.Request, reason: observe.ProvisioningStuck, why: "csi-zonekeeper cannot follow the Kubernetes API. Its log says why"})
+		p.recheck.send()
+	default:
+		p.config.Events.Emit(c.Claim, observe.ProvisioningStuck, "Cannot choose a zone, and will try again on csi-provisioner's next call: %v", cause)
+	}
 	return route{result: resultUnavailable, refusal: status.Errorf(codes.Unavailable, "csi-zonekeeper needs the Kubernetes API to pin this disk: %v", cause)}
 }
 
 // refuse answers a call that is not forwarded, and holds its claim.
 func (p *Provisioner) refuse(c *call, decision placement.Decision) route {
 	code := p.tracker.refuse(c, decision.Verdict)
-	if c.Claim != nil && code != codes.ResourceExhausted {
-		p.hold(nil, newHeldClaim(c, decision))
+	switch {
+	case c.Claim == nil:
+	case code == codes.ResourceExhausted:
+		p.config.Events.Emit(c.Claim, observe.NoEligibleZone, "Handing the claim back to the scheduler: %s", decision.Why)
+	default:
+		held := &heldClaim{Request: c.Request, parameters: parametersOf(c.request), csiNodeChanges: c.csiNodeChanges}
+		p.hold(nil, held.because(decision))
 		p.recheck.send() // What it waits for may have come since the decision.
 	}
 	return route{result: resultOf(decision.Verdict), refusal: status.Errorf(code, "csi-zonekeeper: %s", decision.Why)}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -24,8 +25,13 @@ import (
 // pinned runs a test with a claim "data", its pod, and a class under pin.
 func pinned(t *testing.T, test func(*rig)) {
 	t.Helper()
+	pinnedBy(t, driverName, test)
+}
+
+func pinnedBy(t *testing.T, driver string, test func(*rig)) {
+	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t)
+		r := newRig(t, driver)
 		r.setClass("pin")
 		r.addClaims("data")
 		r.addPod("data")
@@ -272,13 +278,14 @@ func TestAHeldRestoreReadsItsSnapshotOnce(t *testing.T) {
 
 // Whatever the driver answers, and whichever process gets the call, no second zone is tried once a disk may exist.
 func TestRetriesNeverLeaveADiskBehind(t *testing.T) {
+	const stockOut = codes.Unavailable // With GCE's words for one. Its other answers have no message.
 	answers := []codes.Code{
-		codes.ResourceExhausted, codes.ResourceExhausted, codes.ResourceExhausted, codes.ResourceExhausted,
+		codes.ResourceExhausted, codes.ResourceExhausted, stockOut, stockOut,
 		codes.InvalidArgument, codes.DeadlineExceeded, codes.Aborted, codes.Internal, codes.OK,
 	}
 	moves := 0
 	for seed := range uint64(60) {
-		pinned(t, func(r *rig) {
+		pinnedBy(t, gce, func(r *rig) {
 			random, p, standby := rand.New(rand.NewPCG(seed, 0)), r.start(), r.start()
 			last, mayExist := "", false
 			for step := range 10 {
@@ -291,14 +298,18 @@ func TestRetriesNeverLeaveADiskBehind(t *testing.T) {
 					p, standby = standby, p
 				}
 				answer := answers[random.IntN(len(answers))]
-				sent, code := create(r.t.Context(), p, "data", []string{"abc", "bca", "cab"}[random.IntN(3)], answer)
+				err := status.Error(answer, "")
+				if answer == stockOut {
+					err = errGCEStockOut
+				}
+				sent, code := createWith(r.t.Context(), p, "data", []string{"abc", "bca", "cab"}[random.IntN(3)], err)
 				if code != answer || len(sent) != 1 || (mayExist && sent != last) || r.record("data") != "uid-data/"+sent {
 					t.Fatalf("seed %d, step %d: sent %q after %q, got %s for %s, record %q", seed, step, sent, last, code, answer, r.record("data"))
 				}
 				if last != "" && sent != last {
 					moves++
 				}
-				last, mayExist = sent, mayExist || (answer != codes.ResourceExhausted && answer != codes.InvalidArgument)
+				last, mayExist = sent, mayExist || (answer != stockOut && answer != codes.ResourceExhausted && answer != codes.InvalidArgument)
 			}
 		})
 	}

@@ -20,21 +20,28 @@ const (
 	wokenAnnotation = topology.KeyPrefix + "woken-at"
 	// recheckPause keeps a busy cluster from having its held claims decided again without a break.
 	recheckPause = 250 * time.Millisecond
+	// reportAgain keeps an Event in sight. The API server drops it after an hour.
+	reportAgain = 30 * time.Minute
 )
 
 // heldClaim is a claim that was refused, with what it takes to decide again with no call at hand.
 type heldClaim struct {
 	// Request keeps its snapshot sources to spare the API: a held claim may be decided again several times a second.
 	placement.Request
-	parameters map[string]string
-	verdict    placement.Verdict
-	why        string
+	parameters     parameters
+	csiNodeChanges int64
+	verdict        placement.Verdict
+	// reason is ProvisioningStuck for a claim that waits for the API, and so has no verdict.
+	reason observe.Reason
+	why    string
+	endsIn time.Duration
 	// reported is when the Event was last written.
 	reported time.Time
 }
 
-func newHeldClaim(c *call, decision placement.Decision) *heldClaim {
-	return &heldClaim{Request: c.Request, parameters: c.request.GetParameters(), verdict: decision.Verdict, why: decision.Why}
+func (h *heldClaim) because(decision placement.Decision) *heldClaim {
+	h.verdict, h.reason, h.why, h.endsIn = decision.Verdict, reasonOf(decision.Verdict), decision.Why, decision.EndsIn
+	return h
 }
 
 func reasonOf(verdict placement.Verdict) observe.Reason {
@@ -46,7 +53,6 @@ func reasonOf(verdict placement.Verdict) observe.Reason {
 
 // hold remembers a refused claim, and says why whenever that changes. If old is set, it only replaces that.
 func (p *Provisioner) hold(old, held *heldClaim) {
-	const reportAgain = 30 * time.Minute // Events expire after an hour.
 	p.heldLock.Lock()
 	defer p.heldLock.Unlock()
 	switch before := p.held[held.Claim.UID]; {
@@ -56,9 +62,11 @@ func (p *Provisioner) hold(old, held *heldClaim) {
 		held.reported = before.reported
 	default:
 		held.reported = time.Now()
-		p.config.Events.Emit(held.Claim, reasonOf(held.verdict), "Holding the claim: %s", held.why)
+		p.config.Events.Emit(held.Claim, held.reason, "Holding the claim: %s", held.why)
 	}
-	p.held[held.Claim.UID] = held
+	if p.held[held.Claim.UID] = held; held.endsIn > 0 {
+		time.AfterFunc(held.endsIn, p.recheck.send)
+	}
 }
 
 // release forgets that a claim, which may be nil, is held.
@@ -90,7 +98,7 @@ func (p *Provisioner) heldClaims() []*heldClaim {
 	defer p.heldLock.Unlock()
 	all := slices.SortedFunc(maps.Values(p.held), func(a, b *heldClaim) int { return a.Claim.Created.Compare(b.Claim.Created) })
 	for _, reason := range []observe.Reason{observe.WaitingForPod, observe.NoEligibleZone} {
-		these := slices.DeleteFunc(slices.Clone(all), func(h *heldClaim) bool { return reasonOf(h.verdict) != reason })
+		these := slices.DeleteFunc(slices.Clone(all), func(h *heldClaim) bool { return h.reason != reason })
 		p.config.Metrics.HeldClaims.WithLabelValues(string(reason)).Set(float64(len(these)))
 		if len(these) == 0 {
 			p.config.Metrics.HeldSince.DeleteLabelValues(string(reason))
@@ -137,8 +145,10 @@ func (p *Provisioner) wake(ctx context.Context, held *heldClaim) error {
 		return errClaimGone
 	case next.Class == nil:
 		return nil
-	case next.Class.UID != held.Class.UID:
-		return p.requeue(ctx, held, next.Claim) // The request that we remember came from another class.
+	case held.reason == observe.ProvisioningStuck, next.Class.UID != held.Class.UID:
+		return p.requeue(ctx, held, next.Claim) // We remember no request, or one that came from another class.
+	case held.verdict == placement.NoZone && next.Claim.Source != nil && held.csiNodeChanges != p.csiNodeChanges.Load():
+		return p.requeue(ctx, held, next.Claim) // A restore stays within its request, and a new one may offer more zones.
 	}
 	next.Class = p.withParameters(*next.Class, held.parameters)
 	if classPolicy, err := policy.Of(next.Class, p.config.DefaultPlacement); err == nil && p.config.mode(classPolicy) != policy.PlacementPin {
@@ -149,7 +159,7 @@ func (p *Provisioner) wake(ctx context.Context, held *heldClaim) error {
 	if err != nil {
 		return err
 	}
-	next.verdict, next.why = last.decision.Verdict, last.decision.Why
+	next.because(last.decision)
 	if next.verdict != held.verdict && resultOf(next.verdict) != resultHeld && next.verdict != placement.Reject {
 		return p.requeue(ctx, held, next.Claim)
 	}

@@ -3,6 +3,7 @@ package provision
 import (
 	"context"
 	"maps"
+	"strings"
 	"sync"
 	"time"
 
@@ -27,6 +28,7 @@ type leader struct {
 	// failures holds the names of attachments that have failed.
 	failures  queue[string]
 	explained map[string]types.UID
+	stranded  *strandedPods
 	// resync asks for every object to be looked at again. A handler must not do that itself: it would hold up the watch.
 	resync signal
 }
@@ -36,8 +38,8 @@ type selection struct {
 	count int
 }
 
-// Lead repairs volumes, explains failed attaches and provisions annotated claims that have no pod, until ctx ends.
-// The cache must have synced.
+// Lead repairs volumes, explains failed attaches and stranded pods, and provisions annotated claims that have no pod,
+// until ctx ends. The cache must have synced.
 func Lead(ctx context.Context, config Config) {
 	l := &leader{
 		config:    &config,
@@ -45,6 +47,7 @@ func Lead(ctx context.Context, config Config) {
 		selected:  map[types.UID]selection{},
 		failures:  newQueue[string](),
 		explained: map[string]types.UID{},
+		stranded:  &strandedPods{config: &config, queue: newQueue[types.NamespacedName](), known: map[types.NamespacedName]strandedPod{}},
 		resync:    make(signal, 1),
 	}
 	l.repairs = newRepairer(l.config, (&diskList{controller: config.Lister}).topologyOf)
@@ -55,6 +58,7 @@ func Lead(ctx context.Context, config Config) {
 	running.Go(func() { l.repairs.queue.work(ctx, l.repairs.repair) })
 	running.Go(func() { l.podless.work(ctx, l.selectNode) })
 	running.Go(func() { l.failures.work(ctx, l.explainFailure) })
+	running.Go(func() { l.stranded.run(ctx) })
 	wait.UntilWithContext(ctx, func(context.Context) {
 		l.enqueueAll()
 		select {
@@ -74,6 +78,9 @@ func (l *leader) enqueueAll() {
 		for claim := range snapshot.Claims() {
 			l.enqueue(claim)
 		}
+		for _, pod := range snapshot.PodsOn("") {
+			l.enqueue(pod)
+		}
 		for attachment := range snapshot.Attachments() {
 			if attachment.AttachError != nil {
 				l.enqueue(attachment)
@@ -89,6 +96,15 @@ func (l *leader) changed(before, after topology.Object) {
 	case *topology.Node:
 		if was, _ := before.(*topology.Node); was == nil || !maps.Equal(was.Labels, now.Labels) {
 			l.resync.send()
+		}
+	case *topology.Claim:
+		l.enqueue(now)
+		if was, _ := before.(*topology.Claim); now.Volume != "" && (was == nil || was.Volume == "") {
+			l.config.Cluster.View(func(snapshot *topology.Snapshot) {
+				for _, pod := range snapshot.PodsUsing(now) {
+					l.enqueue(pod)
+				}
+			})
 		}
 	case nil:
 		l.enqueue(before) // So that what is remembered of it goes.
@@ -107,6 +123,8 @@ func (l *leader) enqueue(object topology.Object) {
 		if _, annotated := o.Annotations[placement.ZoneAnnotation]; annotated && !l.config.Standalone {
 			l.podless.Add(o.UID)
 		}
+	case *topology.Pod:
+		l.stranded.enqueue(o)
 	case *topology.Attachment:
 		if o.Driver == l.config.Driver {
 			l.failures.Add(o.Name)
@@ -173,6 +191,9 @@ func (l *leader) explainFailure(_ context.Context, name string) error {
 		if attachment.AttachError == nil || l.explained[name] == attachment.UID || volume == nil || node == nil ||
 			l.config.modeOf(snapshot.Class(volume.Class)) == policy.PlacementOff {
 			return
+		}
+		if strings.Contains(attachment.AttachError.Message, "csi-zonekeeper") {
+			return // Our own answer, such as the attach guard's, says nothing about the zone.
 		}
 		message := placement.ExplainFailedAttach(snapshot, volume, node)
 		if message == "" {

@@ -24,7 +24,8 @@ const (
 type diskList struct {
 	controller csi.ControllerClient
 	disks      map[string][]topology.Term
-	read       time.Time
+	// read is when the last listing that succeeded began, and tried when the last of any kind did.
+	read, tried time.Time
 	// useless is set once the driver has shown that it lists nothing, or lists disks without their topology.
 	useless bool
 }
@@ -39,10 +40,10 @@ func (l *diskList) topologyOf(ctx context.Context, volume *topology.Volume) ([]t
 	switch {
 	case listed || !outdated:
 		return terms, nil
-	case time.Since(l.read) < diskListPause:
+	case time.Since(l.tried) < diskListPause:
 		return nil, errTooSoon
 	}
-	l.read = time.Now()
+	l.tried = time.Now()
 	ctx, cancel := context.WithTimeout(ctx, diskListTimeout)
 	defer cancel()
 	if err := l.list(ctx); status.Code(err) == codes.Unimplemented {
@@ -70,7 +71,7 @@ func (l *diskList) list(ctx context.Context) error {
 			return nil
 		}
 		if token = page.GetNextToken(); token == "" {
-			l.disks = disks
+			l.disks, l.read = disks, l.tried
 			return nil
 		}
 	}

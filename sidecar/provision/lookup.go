@@ -41,14 +41,16 @@ type call struct {
 	mode policy.Placement
 	// lookUpErr is why the claim or the class could not be read. classErr is what is wrong with the class's keys.
 	lookUpErr, classErr error
+	// csiNodeChanges is the Provisioner's count when the call came.
+	csiNodeChanges int64
 }
 
 func (c *call) unchanged() route {
-	return route{result: resultForwarded, requirement: c.request.GetAccessibilityRequirements()}
+	return route{result: resultForwarded, requirement: c.request.GetAccessibilityRequirements(), claim: c.Claim}
 }
 
 func (p *Provisioner) lookUp(ctx context.Context, request *csi.CreateVolumeRequest) *call {
-	c := &call{request: request, Request: placement.Request{
+	c := &call{request: request, csiNodeChanges: p.csiNodeChanges.Load(), Request: placement.Request{
 		DefaultPlacement: p.config.DefaultPlacement,
 		Preferred:        placement.Terms(request.GetAccessibilityRequirements().GetPreferred()),
 	}}
@@ -58,7 +60,7 @@ func (p *Provisioner) lookUp(ctx context.Context, request *csi.CreateVolumeReque
 	if c.Claim, c.lookUpErr = p.findClaim(ctx, request); c.Claim != nil && c.lookUpErr == nil {
 		class, c.lookUpErr = p.findClass(ctx, c.Claim)
 	}
-	c.Class = p.withParameters(class, request.GetParameters())
+	c.Class = p.withParameters(class, parametersOf(request))
 	classPolicy, err := policy.Of(c.Class, p.config.DefaultPlacement)
 	c.mode, c.classErr = p.config.mode(classPolicy), err
 	return c
@@ -144,11 +146,13 @@ func (p *Provisioner) findByName(ctx context.Context, volumeName string) (claim 
 
 func (p *Provisioner) searchClaims(ctx context.Context, volumeName string) (*topology.Claim, error) {
 	matches := topology.NewSnapshot()
-	err := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 		defer cancel()
 		return p.config.Client.CoreV1().PersistentVolumeClaims("").List(ctx, options)
-	}).EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
+	})
+	pages.PageSize, pages.PageBufferSize = 100, 0 // Each claim may be huge.
+	err := pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
 		if claim, ok := object.(*v1.PersistentVolumeClaim); ok && placement.NamesClaim(volumeName, claim.UID) {
 			matches.Put(topology.Trim(claim))
 		}
@@ -177,8 +181,15 @@ func (p *Provisioner) findClass(ctx context.Context, claim *topology.Claim) (top
 	return *trimAs[*topology.Class](live), nil
 }
 
+// parameters are those of a request: the StorageClass's, and the VolumeAttributesClass's.
+type parameters struct{ class, mutable map[string]string }
+
+func parametersOf(request *csi.CreateVolumeRequest) parameters {
+	return parameters{class: request.GetParameters(), mutable: request.GetMutableParameters()}
+}
+
 // withParameters returns the class with the parameters that the driver will really get.
-func (p *Provisioner) withParameters(class topology.Class, parameters map[string]string) *topology.Class {
-	class.Driver, class.Parameters = p.config.Driver, labels.Merge(class.Parameters, parameters)
+func (p *Provisioner) withParameters(class topology.Class, sent parameters) *topology.Class {
+	class.Driver, class.Parameters = p.config.Driver, p.profile.WithMutable(labels.Merge(class.Parameters, sent.class), sent.mutable)
 	return &class
 }

@@ -3,6 +3,7 @@ package provision
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -55,6 +56,10 @@ func (c *Config) modeOf(class *topology.Class) policy.Placement {
 	return c.mode(classPolicy)
 }
 
+func (c *Config) audits(class *topology.Class) bool {
+	return class.Driver == c.Driver && c.modeOf(class) == policy.PlacementAudit
+}
+
 // auditPrefix starts the Events that tell of something that was not done.
 func (c *Config) auditPrefix() string {
 	if c.DryRun {
@@ -65,7 +70,8 @@ func (c *Config) auditPrefix() string {
 
 // Provisioner places one driver's new disks. It runs on every replica, and works for the calls that reach its own.
 type Provisioner struct {
-	config Config
+	config  Config
+	profile policy.Profile
 	// cache is placement's own, so that no decision keeps the attach guard or a failover waiting.
 	cache   *cluster.Mirror
 	tracker *tracker
@@ -76,12 +82,15 @@ type Provisioner struct {
 	held     map[types.UID]*heldClaim
 	// recheck is signalled when a held claim may have become placeable.
 	recheck signal
+	// csiNodeChanges counts the changes to what the provisioner builds its requests from.
+	csiNodeChanges atomic.Int64
 }
 
 // New returns a Provisioner. Its held claims wake only while Run runs.
 func New(config Config) *Provisioner {
 	p := &Provisioner{
 		config:  config,
+		profile: policy.ProfileOf(config.Driver),
 		cache:   config.Cluster.Mirror(),
 		tracker: &tracker{claims: table[types.UID, claimState]{}, attempts: table[string, attempt]{}},
 		held:    map[types.UID]*heldClaim{},
@@ -94,6 +103,11 @@ func New(config Config) *Provisioner {
 // Run wakes held claims and forgets finished ones, until ctx ends.
 func (p *Provisioner) Run(ctx context.Context) {
 	p.config.Cluster.OnChange(ctx, p.changed)
+	p.cache.View(func(snapshot *topology.Snapshot) {
+		for class := range snapshot.Classes() {
+			p.startAuditCounters(class)
+		}
+	})
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { p.repairs.queue.work(ctx, p.repairs.repair) })
@@ -115,12 +129,19 @@ func (p *Provisioner) Run(ctx context.Context) {
 }
 
 func (p *Provisioner) changed(before, after topology.Object) {
-	if volume, ok := after.(*topology.Volume); ok && before == nil && p.repairs.wants(volume) {
-		p.repairs.queue.Add(volume.Name)
+	switch now := after.(type) {
+	case *topology.Attachment:
+		return
+	case *topology.Volume:
+		if before == nil && p.repairs.wants(now) {
+			p.repairs.queue.Add(now.Name)
+		}
+	case *topology.Registration:
+		p.csiNodeChanges.Add(1)
+	case *topology.Class:
+		p.startAuditCounters(now)
 	}
-	if _, irrelevant := after.(*topology.Attachment); !irrelevant {
-		p.recheck.send()
-	}
+	p.recheck.send()
 }
 
 // signal has room for one, so that a burst of changes is handled once.

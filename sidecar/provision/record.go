@@ -156,6 +156,7 @@ func needsRecord(decision placement.Decision, claim *topology.Claim) *topology.C
 
 func withRecord(claim topology.Claim, zone string) *topology.Claim {
 	claim.Annotations = labels.Merge(claim.Annotations, labels.Set{placement.RecordAnnotation: placement.Record(&claim, zone)})
+	claim.PinnedByHand = false
 	return &claim
 }
 
@@ -218,7 +219,7 @@ func (c *Config) annotate(ctx context.Context, claim *topology.Claim, key, value
 	}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	written, err := c.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch(ctx, claim.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	written, err := c.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch(ctx, claim.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: topology.FieldManager})
 	if err != nil {
 		return nil, err
 	}

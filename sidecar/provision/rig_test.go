@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -36,7 +37,8 @@ import (
 
 const (
 	driverName = "disk.example.com"
-	zoneKey    = "topology.disk.example.com/zone"
+	zoneKey    = v1.LabelTopologyZone
+	cinderKey  = "topology.cinder.csi.openstack.org/zone"
 	namespace  = "default"
 )
 
@@ -50,14 +52,18 @@ func TestMain(m *testing.M) {
 type rig struct {
 	t      *testing.T
 	client *fake.Clientset
+	driver string
+	// events and metrics are shared by all replicas.
+	events  *record.FakeRecorder
+	metrics *observe.Metrics
 	// down fails every request. blind keeps changes to claims from the caches that start while it is set.
 	down, blind atomic.Bool
 	version     atomic.Int64
 	writes      atomic.Int64
 }
 
-func newRig(t *testing.T) *rig {
-	r := &rig{t: t, client: fake.NewSimpleClientset()}
+func newRig(t *testing.T, driver string) *rig {
+	r := &rig{t: t, client: fake.NewSimpleClientset(), driver: driver, events: record.NewFakeRecorder(1000), metrics: observe.NewMetrics("test")}
 	r.client.PrependReactor("patch", "persistentvolumeclaims", r.patchClaim)
 	r.client.PrependReactor("*", "*", func(clienttesting.Action) (bool, runtime.Object, error) {
 		return r.down.Load(), nil, errors.New("no route to the API")
@@ -67,11 +73,11 @@ func newRig(t *testing.T) *rig {
 	})
 	for _, zone := range []string{"a", "b", "c"} {
 		r.add(&v1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: zone, Labels: map[string]string{zoneKey: zone}},
+			ObjectMeta: metav1.ObjectMeta{Name: zone, Labels: map[string]string{zoneKey: zone, cinderKey: zone}},
 			Status:     v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}},
 		}, &storagev1.CSINode{
 			ObjectMeta: metav1.ObjectMeta{Name: zone},
-			Spec:       storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: driverName, TopologyKeys: []string{zoneKey}}}},
+			Spec:       storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: driver, TopologyKeys: []string{zoneKey}}}},
 		})
 	}
 	return r
@@ -92,7 +98,7 @@ func (r *rig) add(objects ...runtime.Object) {
 }
 
 func (r *rig) patchClaim(action clienttesting.Action) (bool, runtime.Object, error) {
-	request, _ := action.(clienttesting.PatchAction)
+	request, _ := action.(clienttesting.PatchActionImpl)
 	var patch v1.PersistentVolumeClaim
 	if err := json.Unmarshal(request.GetPatch(), &patch); err != nil {
 		return true, nil, err
@@ -106,7 +112,12 @@ func (r *rig) patchClaim(action clienttesting.Action) (bool, runtime.Object, err
 		return true, nil, apierrors.NewConflict(action.GetResource().GroupResource(), claim.Name, errors.New("changed"))
 	}
 	for key, value := range patch.Annotations {
-		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, key, value)
+		if metav1.SetMetaDataAnnotation(&claim.ObjectMeta, key, value); value == "" { // A null.
+			delete(claim.Annotations, key)
+		}
+		if key == placement.RecordAnnotation {
+			claim.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: request.PatchOptions.FieldManager, FieldsV1: metav1.NewFieldsV1(`{"f:` + key + `": {}}`)}}
+		}
 	}
 	claim.ResourceVersion = strconv.FormatInt(r.version.Add(1), 10)
 	r.writes.Add(1)
@@ -116,7 +127,7 @@ func (r *rig) patchClaim(action clienttesting.Action) (bool, runtime.Object, err
 // setClass makes or changes the Immediate class "disk".
 func (r *rig) setClass(mode string) {
 	class := &storagev1.StorageClass{
-		ObjectMeta: metav1.ObjectMeta{Name: "disk", Annotations: map[string]string{"zonekeeper/placement": mode}}, Provisioner: driverName,
+		ObjectMeta: metav1.ObjectMeta{Name: "disk", Annotations: map[string]string{"zonekeeper/placement": mode}}, Provisioner: r.driver,
 		AllowedTopologies: []v1.TopologySelectorTerm{{MatchLabelExpressions: []v1.TopologySelectorLabelRequirement{{Key: zoneKey, Values: []string{"a", "b", "c"}}}}},
 	}
 	if r.client.Tracker().Update(storagev1.SchemeGroupVersion.WithResource("storageclasses"), class, "") != nil {
@@ -155,14 +166,24 @@ func (r *rig) record(claim string) string {
 	return stored.Annotations[placement.RecordAnnotation]
 }
 
+// eventsWith drains the Events so far, and returns those that contain a text.
+func (r *rig) eventsWith(text string) (found []string) {
+	for len(r.events.Events) > 0 {
+		if event := <-r.events.Events; strings.Contains(event, text) {
+			found = append(found, event)
+		}
+	}
+	return found
+}
+
 // start runs a replica of the sidecar.
 func (r *rig) start() *Provisioner { return r.startWith(r.client) }
 
 func (r *rig) startWith(client kubernetes.Interface, changes ...func(*Config)) *Provisioner {
 	cache := cluster.New(client)
 	config := Config{
-		Client: client, Cluster: cache, Driver: driverName, Topology: true,
-		Events: observe.NewEvents(klog.Logger{}, &record.FakeRecorder{}), Metrics: observe.NewMetrics("test"),
+		Client: client, Cluster: cache, Driver: r.driver, Topology: true,
+		Events: observe.NewEvents(klog.Logger{}, r.events), Metrics: r.metrics,
 	}
 	for _, change := range changes {
 		change(&config)
@@ -179,19 +200,24 @@ func (r *rig) startWith(client kubernetes.Interface, changes ...func(*Config)) *
 // create calls the hook as the provisioner would, offering the zones in order. It returns the zones that the driver was
 // offered, "" if it was not called, and the code that the caller got.
 func create(ctx context.Context, p *Provisioner, claim, zones string, answer codes.Code, parameters ...string) (sent string, got codes.Code) {
+	return createWith(ctx, p, claim, zones, status.Error(answer, ""), parameters...)
+}
+
+// createWith is create for an answer with a message. The driver makes the disk in the first zone.
+func createWith(ctx context.Context, p *Provisioner, claim, zones string, answer error, parameters ...string) (sent string, got codes.Code) {
 	request := &csi.CreateVolumeRequest{Name: "pvc-uid-" + claim, Parameters: map[string]string{}, AccessibilityRequirements: &csi.TopologyRequirement{}}
 	for i := 0; i < len(parameters); i += 2 {
 		request.Parameters[parameters[i]] = parameters[i+1]
 	}
 	for _, zone := range zones {
-		request.AccessibilityRequirements.Preferred = append(request.AccessibilityRequirements.Preferred, &csi.Topology{Segments: map[string]string{zoneKey: string(zone)}})
+		request.AccessibilityRequirements.Preferred = append(request.AccessibilityRequirements.Preferred, &csi.Topology{Segments: map[string]string{zoneKey: string(zone), cinderKey: string(zone)}})
 	}
 	request.AccessibilityRequirements.Requisite = request.AccessibilityRequirements.Preferred
 	err := p.CreateVolume(ctx, request, func(_ context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
 		for _, term := range request.GetAccessibilityRequirements().GetRequisite() {
 			sent += term.GetSegments()[zoneKey]
 		}
-		return &csi.CreateVolumeResponse{}, status.Error(answer, "")
+		return &csi.CreateVolumeResponse{Volume: &csi.Volume{AccessibleTopology: request.GetAccessibilityRequirements().GetPreferred()[:1]}}, answer
 	})
 	return sent, status.Code(err)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -24,27 +25,49 @@ func (p *Provisioner) readSnapshotSources(ctx context.Context, request *placemen
 		if _, known := sources[key]; known {
 			continue
 		}
-		content, err := p.snapshotField(ctx, "volumesnapshots", key, "status", "boundVolumeSnapshotContentName")
-		if err == nil && content != "" {
-			sources[key], err = p.snapshotField(ctx, "volumesnapshotcontents", types.NamespacedName{Name: content}, "spec", "source", "volumeHandle")
-		}
+		handle, taken, err := p.snapshotSource(ctx, key)
 		if err != nil {
 			return fmt.Errorf("reading snapshot %s: %w", key, err)
+		}
+		if taken {
+			sources[key] = handle
 		}
 	}
 	request.SnapshotSources = sources
 	return nil
 }
 
-// snapshotField returns "" for an object or field that does not exist.
-func (p *Provisioner) snapshotField(ctx context.Context, resource string, key types.NamespacedName, path ...string) (string, error) {
+// snapshotSource returns the handle of the disk in whose zone a snapshot must be restored, or "" if there is none.
+func (p *Provisioner) snapshotSource(ctx context.Context, key types.NamespacedName) (handle string, taken bool, err error) {
+	snapshot, err := p.readSnapshotObject(ctx, "volumesnapshots", key)
+	contentName, _, _ := unstructured.NestedString(snapshot, "status", "boundVolumeSnapshotContentName")
+	if contentName == "" {
+		return "", false, err
+	}
+	content, err := p.readSnapshotObject(ctx, "volumesnapshotcontents", types.NamespacedName{Name: contentName})
+	handle, _, _ = unstructured.NestedString(content, "spec", "source", "volumeHandle")
+	className, _, _ := unstructured.NestedString(content, "spec", "volumeSnapshotClassName")
+	if className == "" {
+		return handle, true, err
+	}
+	class, err := p.readSnapshotObject(ctx, "volumesnapshotclasses", types.NamespacedName{Name: className})
+	if apierrors.IsForbidden(err) {
+		return handle, true, nil // An older role lacks the right, and the source's zone suits any snapshot.
+	}
+	if parameters, _, _ := unstructured.NestedStringMap(class, "parameters"); p.profile.RestoresInAnyZone(parameters) {
+		handle = ""
+	}
+	return handle, true, err
+}
+
+// readSnapshotObject returns nil for an object that does not exist.
+func (p *Provisioner) readSnapshotObject(ctx context.Context, resource string, key types.NamespacedName) (map[string]any, error) {
 	kind := schema.GroupVersionResource{Group: "snapshot.storage.k8s.io", Version: "v1", Resource: resource}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	object, err := p.config.Dynamic.Resource(kind).Namespace(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
 	if err != nil {
-		return "", unlessNotFound(err)
+		return nil, unlessNotFound(err)
 	}
-	value, _, err := unstructured.NestedString(object.Object, path...)
-	return value, err
+	return object.Object, nil
 }

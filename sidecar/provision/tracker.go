@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
@@ -54,6 +53,7 @@ type claimState struct {
 	attempt   *attempt
 	// stockOuts holds when each zone was last out of stock.
 	stockOuts map[string]time.Time
+	firstHeld time.Time
 }
 
 // memory returns what decisions must know of the claim beyond its cached copy. Both may be nil.
@@ -63,6 +63,9 @@ func (s *claimState) memory(cached *topology.Claim) placement.Memory {
 	}
 	memory := placement.Memory{Newer: newest(cached, cmp.Or(s.assumed, s.latest))}
 	memory.Movable = s.ownRecord && !resumed(memory.Newer) && s.attempt.movable()
+	if !s.firstHeld.IsZero() {
+		memory.HeldFor = time.Since(s.firstHeld)
+	}
 	for zone, when := range s.stockOuts {
 		// The zone just tried counts however long the provisioner has backed off.
 		if tried := s.attempt.route.pinned; time.Since(when) < stockOutMemory || (memory.Movable && tried != nil && tried.Zone == zone) {
@@ -82,14 +85,26 @@ func newest(a, b *topology.Claim) *topology.Claim {
 	return cmp.Or(b, a)
 }
 
-// retry sends a call where its unfinished predecessor went, whatever has become of the claim or the policy. A retry in
-// another zone makes a second disk. It leaves alone what we have never had a hand in.
+func (t *tracker) unfinished(c *call) bool {
+	t.lock.Lock()
+	defer t.lock.Unlock()
+	return t.attempts[c.request.GetName()].open()
+}
+
+// retry sends a call where its unfinished predecessor went, even if the claim is gone or the policy has changed. A retry
+// in another zone makes a second disk. It leaves alone what we have never had a hand in.
 func (t *tracker) retry(c *call) (route, bool) {
 	t.lock.Lock()
 	defer t.lock.Unlock()
 	a := t.attempts[c.request.GetName()]
 	if !a.open() || (a.route.pinned == nil && c.mode != policy.PlacementPin) {
 		return route{}, false
+	}
+	if c.Claim != nil {
+		if state := t.claims.entry(c.Claim.UID); a.abandonedFor(newest(c.Claim, state.latest)) {
+			*a, state.ownRecord = attempt{}, false
+			return route{}, false
+		}
 	}
 	return a.begin(a.route), true
 }
@@ -101,16 +116,13 @@ func (t *tracker) pass(c *call) route {
 	return t.attempts.entry(c.request.GetName()).begin(c.unchanged())
 }
 
-// finish notes the driver's answer to a call.
-func (t *tracker) finish(c *call, reported []topology.Term, err error, missed bool) {
+// finish notes the driver's answer to a call, and returns a copy of the attempt.
+func (t *tracker) finish(c *call, last answer) attempt {
 	t.lock.Lock()
 	defer t.lock.Unlock()
 	a := t.attempts[c.request.GetName()]
-	if a.finish(status.Code(err), missed); err == nil {
-		a.reported = reported
-	}
-	if c.Claim == nil {
-		return
+	if a.finish(last); c.Claim == nil {
+		return *a
 	}
 	state := t.claims.entry(c.Claim.UID)
 	if state.attempt = a; a.stockOut && a.route.pinned != nil {
@@ -119,6 +131,7 @@ func (t *tracker) finish(c *call, reported []topology.Term, err error, missed bo
 		}
 		state.stockOuts[a.route.pinned.Zone] = time.Now()
 	}
+	return *a
 }
 
 // refuse returns the code with which to refuse a call.
@@ -127,6 +140,9 @@ func (t *tracker) refuse(c *call, verdict placement.Verdict) codes.Code {
 	forwardedBefore := verdict == placement.Reject && t.inherited(c)
 	t.lock.Lock()
 	defer t.lock.Unlock()
+	if c.Claim != nil && t.claims.entry(c.Claim.UID).firstHeld.IsZero() {
+		t.claims[c.Claim.UID].firstHeld = time.Now()
+	}
 	switch a := t.attempts.entry(c.request.GetName()); {
 	case a.diskMayExist || forwardedBefore:
 		return codes.Unavailable
@@ -155,7 +171,7 @@ func (t *tracker) inherited(c *call) bool {
 	defer t.lock.Unlock()
 	_, recorded := placement.RecordedZone(c.Claim)
 	state := t.claims[c.Claim.UID]
-	return recorded && !t.attempts[c.request.GetName()].forwarded() && (state == nil || !state.ownRecord)
+	return recorded && !c.Claim.PinnedByHand && !t.attempts[c.request.GetName()].forwarded() && (state == nil || !state.ownRecord)
 }
 
 // learn keeps a claim that was read live.

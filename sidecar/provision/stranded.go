@@ -1,0 +1,101 @@
+package provision
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/observe"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
+)
+
+const (
+	// strandedDelay lets the scheduler take most pods off our hands.
+	strandedDelay  = 3 * time.Second
+	strandedPeriod = 15 * time.Second
+)
+
+// strandedPods reports, for the classes under audit, the pending pods that pin would have saved. A create cannot: under
+// Immediate binding it often comes before the pod.
+type strandedPods struct {
+	config *Config
+	queue  queue[types.NamespacedName]
+	known  map[types.NamespacedName]strandedPod
+}
+
+type strandedPod struct {
+	uid      types.UID
+	classes  sets.Set[string]
+	reported time.Time
+}
+
+func (s *strandedPods) enqueue(pod *topology.Pod) {
+	if pod.Node == "" && len(pod.Claims) > 0 {
+		s.queue.AddAfter(pod.Key(), strandedDelay)
+	}
+}
+
+func (s *strandedPods) run(ctx context.Context) {
+	s.queue.work(ctx, s.check)
+	for key := range s.known {
+		s.set(key, strandedPod{}) // The next leader counts them.
+	}
+}
+
+func (s *strandedPods) check(_ context.Context, key types.NamespacedName) error {
+	var (
+		pod       *topology.Pod
+		stranding *placement.Stranding
+	)
+	s.config.Cluster.View(func(snapshot *topology.Snapshot) {
+		if pod = snapshot.Pod(key); pod != nil {
+			stranding = placement.FindStranding(snapshot, pod, s.config.audits)
+		}
+	})
+	if stranding == nil {
+		s.set(key, strandedPod{})
+		return nil
+	}
+	now := strandedPod{uid: pod.UID, classes: sets.New[string](), reported: s.known[key].reported}
+	for _, claim := range stranding.Claims {
+		now.classes.Insert(claim.Class)
+	}
+	if s.known[key].uid != pod.UID || time.Since(now.reported) > reportAgain {
+		now.reported = time.Now()
+		s.report(pod, stranding)
+	}
+	s.set(key, now)
+	s.queue.AddAfter(key, strandedPeriod)
+	return nil
+}
+
+func (s *strandedPods) report(pod *topology.Pod, stranding *placement.Stranding) {
+	unless := ""
+	if !stranding.Certain {
+		unless = ", unless another pod used the disk first"
+	}
+	for _, claim := range stranding.Claims {
+		for _, about := range []topology.Object{pod, claim} {
+			s.config.Events.Emit(about, observe.ZoneMismatch, "%s: %s. %s=%s on StorageClass %s would have prevented this%s",
+				s.config.auditPrefix(), stranding.Why, policy.PlacementKey, policy.PlacementPin, claim.Class, unless)
+		}
+	}
+}
+
+// set keeps the gauge in step with what is known. A pod with no classes is not stranded.
+func (s *strandedPods) set(key types.NamespacedName, now strandedPod) {
+	before := s.known[key].classes
+	for class := range now.classes.Difference(before) {
+		s.config.Metrics.AuditStrandedPods.WithLabelValues(class, key.Namespace).Inc()
+	}
+	for class := range before.Difference(now.classes) {
+		s.config.Metrics.AuditStrandedPods.WithLabelValues(class, key.Namespace).Dec()
+	}
+	if s.known[key] = now; len(now.classes) == 0 {
+		delete(s.known, key)
+	}
+}
