@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -177,6 +178,23 @@ func TestAClaimWhoseNodeIsDeletedIsScheduledAgain(t *testing.T) {
 	claim.Annotations = map[string]string{selectedNode: w.Name("scaled-away")}
 
 	w.Create(class, claim, w.Pod("db", "data"))
+
+	wantPodIn(t, w, "db", "zone-b")
+}
+
+func TestTheCommandInTheEventMovesAStuckPodsClaims(t *testing.T) {
+	t.Parallel()
+	w := bed.World(t, testbed.Options{Driver: simdriver.Config{Retry: simdriver.SecondDisk}, ProvisionerArgs: quickRetries()})
+	w.AddNodes("a1")
+	w.Cloud.StockOut("zone-a", codes.Unavailable)
+	class := w.Class("disk", testbed.Immediate, pinParameter)
+	w.Create(class, w.Claim("data", class), w.Claim("log", class), w.Pod("db", "data", "log"))
+	_, command, _ := strings.Cut(w.WaitEvent("data", "ProvisioningStuck", "pvc data log").Message, "run: ")
+	w.AddNodes("b1")
+
+	if result := w.Shell(strings.ReplaceAll(command, "ZONE", "zone-b")); result.Code != 0 {
+		t.Fatalf("%s: %s", command, result)
+	}
 
 	wantPodIn(t, w, "db", "zone-b")
 }

@@ -430,3 +430,22 @@ func TestClaimsAreFoundByAShortUID(t *testing.T) {
 	w.WaitAllRunning(3)
 	w.WaitEvent("zone-c", "ZonePinned")
 }
+
+// The test plays lib-volume-populator, in the mode in which it runs no pod.
+func TestAPopulatedClaimAndItsSiblingGoWhereTheirPodCanRun(t *testing.T) {
+	t.Parallel()
+	w := bed.World(t, testbed.Options{ProvisionerArgs: noRetries()})
+	w.AddNodes("a1", "b1", "c1")
+	class := w.Class("disk", testbed.Immediate, pinParameter)
+	data := w.Claim("data", class)
+	data.Spec.DataSourceRef = &corev1.TypedObjectReference{APIGroup: new("example.com"), Kind: "Image", Name: "os"}
+	w.Create(class, data, w.Claim("log", class), podInZone(w, "db", "zone-c", "data", "log"))
+	w.WaitEvent("log", "WaitingForPod", "claim data")
+
+	prime := w.Claim("prime-"+string(data.UID), class)
+	w.Create(prime)
+	w.Patch(w.WaitBound(prime.Name), fmt.Sprintf(`{"spec": {"claimRef": {"name": "data", "uid": %q, "resourceVersion": null}}}`, data.UID))
+	w.Delete(prime)
+
+	wantPodIn(t, w, "db", "zone-c")
+}
