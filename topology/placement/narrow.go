@@ -75,7 +75,10 @@ func (d Decision) atAnotherSite(t *csi.Topology) bool {
 
 // unsuitable reports whether a term matches no node that can run the pod.
 func (d Decision) unsuitable(t *csi.Topology) bool {
-	return !d.clone && !slices.ContainsFunc(d.suitable, func(n *topology.Node) bool { return topology.Term(t.GetSegments()).Matches(n.Labels) })
+	term := topology.Term(t.GetSegments())
+	return !d.clone && !slices.ContainsFunc(d.suitable, func(n *topology.Node) bool {
+		return term.Matches(n.Labels) && d.profile.Site(term) == d.profile.Site(n.Labels)
+	})
 }
 
 // offersSeveralTerms reports whether the zone's nodes differ to the driver, so that it matters which is asked for first.
