@@ -41,7 +41,7 @@ func (s *sidecar) serveDiagnostics(ctx context.Context) error {
 		})
 	}
 	web := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-	return s.serve(ctx, "--http-endpoint", s.options.HTTPAddress(), web.Serve, func() { _ = web.Close() })
+	return s.serve(ctx, "--http-endpoint", s.options.config().HTTPAddress(), web.Serve, func() { _ = web.Close() })
 }
 
 func (s *sidecar) serve(ctx context.Context, flag, address string, serve func(net.Listener) error, stop func()) error {

@@ -61,7 +61,7 @@ func Run(stop context.Context, options Options) error {
 	leading, stopLeading := context.WithCancel(ctx)
 	defer stopLeading()
 	drain := func() {}
-	if options.Standalone() {
+	if options.config().Standalone() {
 		s.start(func() error { return s.runStandalone(leading) })
 	} else if drain, err = s.startProxy(ctx, leading); err != nil {
 		return err
@@ -93,11 +93,11 @@ func newSidecar(ctx context.Context, options *Options, clients *clients) *sideca
 	}
 	s.cluster.ProbeLink(clients.cache)
 	links := []observe.Link{observe.Kubernetes, observe.Installed}
-	if !options.Standalone() {
+	if !options.config().Standalone() {
 		links = append(links, observe.Driver)
 		s.cluster.IncludeNamespaces(clients.cache)
 	}
-	if options.Fencing.On.Unresponsive() {
+	if options.config().Fencing.On.Unresponsive() {
 		s.heartbeats = &heartbeat.Monitor{}
 	}
 	s.health = observe.NewHealth(s.metrics, links...)
@@ -193,7 +193,7 @@ func (s *sidecar) runControllers(ctx context.Context, drivers ...driver) error {
 func (s *sidecar) placementConfig(d driver) provision.Config {
 	return provision.Config{
 		Client: s.clients.placement, Dynamic: s.clients.dynamic, Cluster: s.cluster, Events: s.events, Metrics: s.metrics,
-		Driver: d.name, Lister: d.lister, Topology: d.topology, Standalone: s.options.Standalone(),
+		Driver: d.name, Lister: d.lister, Topology: d.topology, Standalone: s.options.config().Standalone(),
 		DefaultPlacement: s.options.DefaultPlacement, DryRun: s.options.DryRun,
 	}
 }

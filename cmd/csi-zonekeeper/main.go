@@ -16,6 +16,7 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/internal/version"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar"
+	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/failover"
 )
 
 const (
@@ -41,8 +42,7 @@ func run() int {
 	if err == nil && !flags.ShowVersion {
 		err = flags.StartLogging()
 	}
-	options := flags.Options
-	options.Version = version.String()
+	options := optionsOf(flags)
 	switch {
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Print(usage)
@@ -67,4 +67,14 @@ func run() int {
 		return exitFailure
 	}
 	return 0
+}
+
+func optionsOf(flags *config.Flags) sidecar.Options {
+	f := flags.Fencing
+	return sidecar.Options{
+		SidecarConfiguration: flags.SidecarConfiguration, Version: version.String(), ListenAddress: flags.ListenAddress,
+		HealthEndpoint: flags.HealthEndpoint, Drivers: flags.Drivers, DefaultPlacement: flags.DefaultPlacement, Failover: flags.Failover,
+		DetachRetryMax: flags.DetachRetryMax, AttachGuardTimeout: flags.AttachGuardTimeout, DryRun: flags.DryRun,
+		Fencing: failover.Fencing{On: failover.Signals(f.On), Delay: f.Delay, Max: failover.Limit(f.Max), UnresponsiveAfter: f.UnresponsiveAfter},
+	}
 }

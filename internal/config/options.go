@@ -27,7 +27,6 @@ const ElectionHealthPath = "/healthz/leader-election"
 // Options are the sidecar's flags.
 type Options struct {
 	standardflags.SidecarConfiguration
-	Version string
 	// ListenAddress is empty in standalone mode.
 	ListenAddress    string
 	HealthEndpoint   string
@@ -39,9 +38,6 @@ type Options struct {
 	DryRun           bool
 	// AttachGuardTimeout is how long after a detach was asked for the guard stands aside. Zero means the default.
 	AttachGuardTimeout time.Duration
-
-	// Deprecated: KeepThreads has no effect, since the sidecar leaves GOMAXPROCS alone.
-	KeepThreads bool
 }
 
 // Standalone reports whether the sidecar runs with no proxy.

@@ -13,12 +13,15 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
 
+// statusPatience covers a kubelet that has nothing new to report, and so writes its status every 5 minutes, with jitter.
+const statusPatience = 10 * time.Minute
+
 // unattended is what is remembered of a node that stopped answering. All that safety needs is in its Record.
 type unattended struct {
 	// began is when disks were first seen leaving, and tainted when we asked for the taint.
 	began, tainted time.Time
-	// cleanSince is when the node, having returned, was first seen with no leftovers.
-	cleanSince time.Time
+	// backSince is when the node was first seen to have returned, and cleanSince when with no leftovers.
+	backSince, cleanSince time.Time
 	// audited is the node as it was when a failover was only reported, and auditedRenewal its Lease's last renewal then.
 	audited        *topology.Node
 	auditedRenewal time.Time
@@ -177,7 +180,7 @@ func (s *step) taintUnresponsive(last Record, moving []OptIn, silence time.Durat
 		plural(len(moving), "pod"), plural(len(disks), "disk"), silence, probeFailure)
 	event.Mode, event.Result = policy.FailoverAuto, Started
 	taints := append(slices.DeleteFunc(slices.Clone(node.Taints), isUnresponsiveTaint), UnresponsiveTaint())
-	s.unattended.tainted, s.unattended.cleanSince = s.Now, time.Time{}
+	s.unattended.tainted, s.unattended.backSince, s.unattended.cleanSince = s.Now, time.Time{}, time.Time{}
 	s.write(nodePatch(PatchNode, node, fields{"taints": taints}, map[string]*string{UnresponsiveKey: record.encode()}, event))
 }
 
@@ -233,11 +236,17 @@ func (s *step) releaseDisks(record Record) {
 func (s *step) liftTaint(record Record) bool {
 	node, since := s.Live.Node, &s.unattended.cleanSince
 	left := record.Leftovers(s.Snapshot, node)
+	if s.unattended.backSince.IsZero() {
+		s.unattended.backSince = s.Now
+	}
 	if !left.Clean() || !node.Ready || since.IsZero() {
 		*since = s.Now
 	}
 	if !left.Clean() {
-		s.block(s.node, notClean, "it has returned, but keeps the %s taint until it has rebooted or reported these gone: %s", UnresponsiveKey, left)
+		s.say(newEvent(s.node, NodeReturned, "The node is back, and keeps the %s taint until it has rebooted or reported these gone: %s", UnresponsiveKey, left))
+		if s.reached(s.unattended.backSince.Add(statusPatience)) {
+			s.block(s.node, notClean, "it has been back for %s, but has not reported these gone: %s; reboot it", statusPatience, left)
+		}
 		return false
 	}
 	// A kubelet that has restarted leaves volumesInUse as we edited it, until it has found its mounts again.

@@ -201,7 +201,9 @@ func TestANodeReturns(t *testing.T) {
 		w.report("first") // A restarted kubelet does not know of its mounts at first.
 		w.expect(10 * time.Second)
 		w.report("first", dbDisk)
-		w.expect(2 * time.Minute)
+		w.expect(time.Minute)
+		w.expectEvent(0, fencing.FailoverBlocked)
+		w.expect(7 * time.Minute)
 		w.expectEvent(1, fencing.FailoverBlocked, "the mount of "+string(dbDisk))
 		w.report("first")
 		w.machines["a1"].noPlugin = true // Nothing can have unmounted it.
@@ -225,7 +227,7 @@ func TestANodeReturns(t *testing.T) {
 		w.set(true, true, "a1")
 		w.restart()
 		w.expect(time.Minute)
-		w.expectEvent(1, fencing.FailoverBlocked, "gone: VolumeAttachment db@a1")
+		w.expectEvent(1, fencing.NodeReturned, "gone: VolumeAttachment db@a1")
 	})
 	story(t, "a taint that is removed by hand ends the failover", func(w *world) {
 		w.failOver()

@@ -89,7 +89,11 @@ func (c *controller) writeAll(ctx context.Context, name string, read *topology.N
 		}
 		write := writes[i]
 		err := c.write(ctx, write)
-		logger.Info("Failover step", "step", write.Action, "object", write.Subject(), "err", err)
+		if ignoreNotFound(err) == nil {
+			logger.Info("Failover step", "step", write.Action, "object", write.Subject())
+		} else {
+			logger.Info("Failover step failed, and will be decided again", "step", write.Action, "object", write.Subject(), "err", err)
+		}
 		c.lock.Lock()
 		defer c.lock.Unlock()
 		if event := c.failover.Done(name, write, err, time.Now()); event != nil {
