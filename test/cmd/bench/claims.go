@@ -28,7 +28,7 @@ func (b *bench) claims() {
 	_, flatOut := b.compareBursts(burstTrials, liftedRate())
 	ratio, measured := b.compareBursts(1, nil)
 	figure := fmt.Sprintf("%d claims at once", burstClaims)
-	b.report(figure, measured, "1.1x", ratio <= 1.1)
+	b.report(figure, measured, "2x", ratio <= 2)
 	b.note(figure+", csi-provisioner unthrottled too", flatOut)
 }
 

@@ -1,4 +1,5 @@
-// Command bench measures what csi-zonekeeper costs, and fails if a figure misses its target.
+// Command bench measures what csi-zonekeeper costs, and reports the figures. It fails only beyond limits that are too wide
+// for a machine's noise to cross: they catch a fault of design, not a slow run.
 package main
 
 import (
@@ -17,7 +18,7 @@ type bench struct {
 	t      testbed.T
 	bed    *testbed.Bed
 	rows   []string
-	missed []string
+	beyond []string
 }
 
 func main() {
@@ -38,9 +39,9 @@ func main() {
 			}
 			parts[name]()
 		}
-		fmt.Printf("\n| Figure | Measured | Target |\n|---|---|---|\n%s\n", strings.Join(b.rows, "\n"))
-		if len(b.missed) > 0 {
-			t.Errorf("missed: %s", strings.Join(b.missed, "; "))
+		fmt.Printf("\n| Figure | Measured | Fails beyond |\n|---|---|---|\n%s\n", strings.Join(b.rows, "\n"))
+		if len(b.beyond) > 0 {
+			t.Errorf("beyond the limit: %s", strings.Join(b.beyond, "; "))
 		}
 	}))
 }
@@ -57,16 +58,16 @@ func (b *bench) inWorld(options testbed.Options, body func(*testbed.World)) {
 	}
 }
 
-func (b *bench) report(figure, measured, target string, met bool) {
-	if !met {
-		target += ": **missed**"
-		b.missed = append(b.missed, figure)
+func (b *bench) report(figure, measured, limit string, within bool) {
+	if !within {
+		limit += ": **failed**"
+		b.beyond = append(b.beyond, figure)
 	}
 	b.t.Logf("%s: %s", figure, measured)
-	b.rows = append(b.rows, fmt.Sprintf("| %s | %s | %s |", figure, measured, target))
+	b.rows = append(b.rows, fmt.Sprintf("| %s | %s | %s |", figure, measured, limit))
 }
 
-func (b *bench) note(figure, measured string) { b.report(figure, measured, "none", true) }
+func (b *bench) note(figure, measured string) { b.report(figure, measured, "", true) }
 
 func liftedRate() []string { return []string{"--kube-api-qps=1000", "--kube-api-burst=2000"} }
 

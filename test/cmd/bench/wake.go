@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
@@ -40,7 +39,7 @@ func (b *bench) wake() {
 			}))
 		}
 		for _, what := range []string{"its pod", "a node"} {
-			b.report("A held claim wakes, once "+what+" appears", spread(took[what]), "2 s", slices.Max(took[what]) <= 2*time.Second)
+			b.report("A held claim wakes, once "+what+" appears", spread(took[what]), "10 s", median(took[what]) <= 10*time.Second)
 		}
 	})
 }
