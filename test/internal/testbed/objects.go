@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -119,6 +120,24 @@ func (w *World) Attachments() []storagev1.VolumeAttachment {
 	list, err := w.Client.StorageV1().VolumeAttachments().List(w.ctx, everything())
 	w.Must(err)
 	return slices.DeleteFunc(list.Items, func(a storagev1.VolumeAttachment) bool { return a.Spec.Attacher != w.Driver })
+}
+
+// LeaveAttachment makes what an unfinished detach leaves behind: a deleting VolumeAttachment that waits for the attacher.
+// It stays for as long as the driver fails to detach from that node, which need not exist.
+func (w *World) LeaveAttachment(volume *corev1.PersistentVolume, node string) {
+	w.t.Helper()
+	attachment := &storagev1.VolumeAttachment{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        simkubelet.AttachmentName(volume.Spec.CSI.VolumeHandle, w.Driver, node),
+			Annotations: map[string]string{"csi.alpha.kubernetes.io/node-id": node},
+			Finalizers:  []string{"external-attacher/" + strings.ReplaceAll(w.Driver, ".", "-")},
+		},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: w.Driver, NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &volume.Name},
+		},
+	}
+	w.Create(attachment)
+	w.Delete(attachment)
 }
 
 // DiskOf waits until a claim is bound, and returns its disk.
