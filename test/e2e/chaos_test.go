@@ -17,3 +17,12 @@ func TestShortChaosRun(t *testing.T) {
 	})
 	chaos.Run(t, bed, chaos.Config{Seed: 1, Faults: 40, Trace: &trace})
 }
+
+// The margin is far beyond what a slow machine can cost, so only a hold with no end fails here.
+func TestShortComparisonWithKubernetesAlone(t *testing.T) {
+	t.Parallel()
+	summary := chaos.Compare(t, bed, chaos.Comparison{Seed: 1, Faults: 12, Margin: 2 * chaos.DefaultMargin})
+	if summary.Failovers == 0 {
+		t.Errorf("csi-zonekeeper began no failover under these faults: %v", summary.Faults)
+	}
+}

@@ -1,4 +1,5 @@
 // Package chaos runs random workloads under random faults, and checks that no harm is done and all of them recover.
+// Run holds csi-zonekeeper to its own rules, and Compare to what Kubernetes alone does under the same faults.
 package chaos
 
 import (
@@ -32,9 +33,16 @@ type Config struct {
 type arena struct {
 	*testbed.World
 	t         testbed.T
-	workloads [workloads]workload
+	workloads []workload
+
+	link *testbed.Link
+	// protected holds the zones whose pods cannot be deleted.
+	protected sync.Map
+	// givenUp marks the zones in which a live machine has been silent for long enough to lose its disks.
+	givenUp [comparedZones]bool
 
 	mu        sync.Mutex
+	podsMade  [comparedZones]int
 	detaching map[[2]string]bool // by handle and node
 	unguarded []string
 }
@@ -61,7 +69,7 @@ func Run(t testbed.T, bed *testbed.Bed, config Config) {
 	}
 
 	stopped := time.Now()
-	a.awaitRecovery(faults)
+	a.awaitSettled(func() { a.checkHarm(faults) })
 	for _, kind := range slices.Sorted(maps.Keys(kinds)) {
 		t.Logf("%5d  %s", kinds[kind], kind)
 	}
@@ -73,11 +81,11 @@ func Run(t testbed.T, bed *testbed.Bed, config Config) {
 	}
 }
 
-func (a *arena) awaitRecovery(faults int) {
+func (a *arena) awaitSettled(meanwhile func()) {
 	a.Patience = recoveryPatience
 	woken := time.Now()
 	a.Eventually("every workload runs", func() error {
-		a.checkHarm(faults)
+		meanwhile()
 		if time.Since(woken) > time.Minute {
 			a.wakeReplicaSets()
 			woken = time.Now()
@@ -86,15 +94,18 @@ func (a *arena) awaitRecovery(faults int) {
 	})
 }
 
+func driverConfig() simdriver.Config {
+	return simdriver.Config{
+		Retry:   simdriver.SecondDisk, // so a retry in another zone leaks
+		Handle:  func(name string, zones []string) string { return strings.Join(zones, "+") + "/" + name },
+		Latency: simdriver.AttachLatency(200 * time.Millisecond),
+	}
+}
+
 func newArena(t testbed.T, bed *testbed.Bed, config Config) *arena {
 	timeout := []string{"--timeout=" + callTimeout.String()}
-	a := &arena{t: t, detaching: map[[2]string]bool{}, World: bed.World(t, testbed.Options{
-		Exclusive: true, Manual: true, Tuned: true, ProvisionerArgs: timeout, AttacherArgs: timeout,
-		Driver: simdriver.Config{
-			Retry:   simdriver.SecondDisk, // so a retry in another zone leaks
-			Handle:  func(name string, zones []string) string { return strings.Join(zones, "+") + "/" + name },
-			Latency: simdriver.AttachLatency(200 * time.Millisecond),
-		},
+	a := &arena{t: t, workloads: make([]workload, workloads), detaching: map[[2]string]bool{}, World: bed.World(t, testbed.Options{
+		Exclusive: true, Manual: true, Tuned: true, ProvisionerArgs: timeout, AttacherArgs: timeout, Driver: driverConfig(),
 	})}
 	a.Cloud.Inject(a.watchGuard)
 	c := a.NewController()

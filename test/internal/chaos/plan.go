@@ -13,6 +13,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/proc"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
 )
 
 const (
@@ -22,12 +23,22 @@ const (
 	callTimeout  = 3 * time.Second
 )
 
+// The targets that more than one kind of fault can reserve.
+const (
+	sidecar = "csi-zonekeeper"
+	driver  = "the driver"
+)
+
+const apiServerKilled = "the API server is killed"
+
 // step is one action. A plan depends on its seed alone, never on what the cluster does.
 type step struct {
 	at    time.Duration
 	text  string
 	fault string // the kind of fault that this step begins, if any
 	do    func(*arena)
+	// once marks a fault of the control plane, which the worlds of a comparison share.
+	once bool
 }
 
 type planner struct {
@@ -37,10 +48,15 @@ type planner struct {
 	steps     []step
 	faults    int
 	created   int
+	replicas  int
+}
+
+func newPlanner(seed uint64, replicas int) *planner {
+	return &planner{Rand: rand.New(rand.NewPCG(seed, 0)), busyUntil: map[string]time.Duration{}, replicas: replicas}
 }
 
 func plan(config Config) []step {
-	p := &planner{Rand: rand.New(rand.NewPCG(config.Seed, 0)), busyUntil: map[string]time.Duration{}}
+	p := newPlanner(config.Seed, 1)
 	for slot := range workloads {
 		p.replaceWorkload(slot)
 	}
@@ -59,6 +75,10 @@ func plan(config Config) []step {
 		p.now += p.between(0, 1200*time.Millisecond)
 		oneOf(p, menu...)()
 	}
+	return p.sorted()
+}
+
+func (p *planner) sorted() []step {
 	slices.SortStableFunc(p.steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
 	return p.steps
 }
@@ -121,23 +141,41 @@ func (p *planner) stockOut() {
 }
 
 func (p *planner) killSidecar() {
-	p.killProcess("csi-zonekeeper", func(a *arena) *proc.Process { return a.Controller().Sidecar })
+	p.killProcess(sidecar, func(c *testbed.Controller) *proc.Process { return c.Sidecar })
 }
 
 func (p *planner) killStockSidecar() {
 	if p.IntN(2) == 0 {
-		p.killProcess("csi-provisioner", func(a *arena) *proc.Process { return a.Controller().Provisioner })
+		p.killProcess("csi-provisioner", func(c *testbed.Controller) *proc.Process { return c.Provisioner })
 	} else {
-		p.killProcess("csi-attacher", func(a *arena) *proc.Process { return a.Controller().Attacher })
+		p.killProcess("csi-attacher", func(c *testbed.Controller) *proc.Process { return c.Attacher })
 	}
 }
 
-func (p *planner) killProcess(name string, process func(*arena) *proc.Process) {
-	p.outage(name, func(a *arena) { process(a).Kill() }, func(a *arena) { a.Must(process(a).Start()) })
+// killProcess does nothing in a world that lacks the process.
+func (p *planner) killProcess(name string, of func(*testbed.Controller) *proc.Process) {
+	replica := p.replica()
+	p.outage(name, func(a *arena) {
+		if process := of(a.Controllers[replica]); process != nil {
+			process.Kill()
+		}
+	}, func(a *arena) {
+		if process := of(a.Controllers[replica]); process != nil {
+			a.Must(process.Start())
+		}
+	})
 }
 
 func (p *planner) killDriver() {
-	p.outage("the driver", func(a *arena) { a.Controller().Driver.Kill() }, func(a *arena) { a.Must(a.Controller().Driver.Start()) })
+	replica := p.replica()
+	p.outage(driver, func(a *arena) { a.Controllers[replica].Driver.Kill() }, func(a *arena) { a.Must(a.Controllers[replica].Driver.Start()) })
+}
+
+func (p *planner) replica() int {
+	if p.replicas == 1 {
+		return 0
+	}
+	return p.IntN(p.replicas)
 }
 
 func (p *planner) outage(name string, kill, start func(*arena)) {
@@ -149,10 +187,9 @@ func (p *planner) outage(name string, kill, start func(*arena)) {
 
 // killAPIServer is one step, since most others need the API. Faults that have begun last through it.
 func (p *planner) killAPIServer() {
-	const text = "the API server is killed"
 	// client-go's watches back off further after each outage within two minutes, until the controllers see nothing.
 	if lasts := p.between(0, 2*time.Second); p.reserve("API server", 150*time.Second) {
-		p.fault(text, text, func(a *arena) { a.restartAPIServer(lasts) })
+		p.fault(apiServerKilled, apiServerKilled, func(a *arena) { a.restartAPIServer(lasts) })
 	}
 }
 

@@ -18,11 +18,11 @@ type cut struct{ file, before, after string }
 
 func cuts() map[string][]cut {
 	return map[string][]cut{
-		"attach-guard": {{"sidecar/failover/guard.go", "if len(detaching) == 0 {", "if true {"}},
+		"attach-guard": {{"sidecar/failover/guard.go", "if !held {", "if true {"}},
 		// The Lease alone still spares a live node.
 		"live-node-guard": {
 			{"topology/evacuation/fence.go", "return TaintedReady", "return Fenced"},
-			{"sidecar/failover/evacuate.go", "if !p.reached(p.pulse.silentAt(live.node)) {", "if false {"},
+			{"internal/fencing/evacuate.go", "if !s.kubeletStopped() {", "if false {"},
 		},
 	}
 }

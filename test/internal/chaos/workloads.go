@@ -7,7 +7,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
@@ -23,8 +23,10 @@ const (
 // workload is a StatefulSet or a Deployment of one pod.
 type workload struct {
 	name, class, zone string
-	claims            int
-	deployment        bool
+	// node, if set, is the pod's nodeName.
+	node       string
+	claims     int
+	deployment bool
 }
 
 func (w workload) claimNames() []string {
@@ -43,11 +45,18 @@ func (a *arena) createClasses() {
 func (a *arena) objects(w workload) []testbed.Object {
 	var objects []testbed.Object
 	for _, name := range w.claimNames() {
-		objects = append(objects, a.Claim(name, &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: w.class}}))
+		claim := a.Claim(name, a.Class(w.class, ""))
+		if w.node != "" { // The scheduler never sees the pod.
+			claim.Annotations = map[string]string{"volume.kubernetes.io/selected-node": a.Name(w.node)}
+		}
+		objects = append(objects, claim)
 	}
 	deployment := a.Deployment(w.name, appsv1.RecreateDeploymentStrategyType, w.claimNames()...)
 	if w.zone != "" {
 		deployment.Spec.Template.Spec.NodeSelector = testbed.InZone(w.zone)
+	}
+	if w.node != "" {
+		deployment.Spec.Template.Spec.NodeName = a.Name(w.node)
 	}
 	if w.deployment {
 		return append(objects, deployment)
@@ -74,7 +83,9 @@ func (a *arena) replace(slot int, next workload) {
 
 func (a *arena) deletePod(slot int) {
 	selector := metav1.ListOptions{LabelSelector: "app=" + a.workloads[slot].name}
-	a.Must(a.Client.CoreV1().Pods(a.Namespace).DeleteCollection(a.t.Context(), metav1.DeleteOptions{}, selector))
+	if err := a.Client.CoreV1().Pods(a.Namespace).DeleteCollection(a.t.Context(), metav1.DeleteOptions{}, selector); !apierrors.IsForbidden(err) {
+		a.Must(err)
+	}
 }
 
 // wakeReplicaSets replaces each ReplicaSet that has no pod. If a pod comes and goes while the controller manager's
