@@ -78,14 +78,14 @@ func TestFailoverStopsHalfway(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			w := newFailoverWorld(t, testbed.Options{EditRules: withoutPodDeletes})
+			w := newFailoverWorld(t, testbed.Options{})
 			w.runDatabase(1)
-			w.failHalfway()
+			allowPodDeletes := w.failHalfway()
 			w.dead.WaitDetached()
 
 			test.interrupt(w)
 			w.Sleep(2 * time.Second) // for a delete that was already on its way
-			w.allowPodDeletes()
+			allowPodDeletes()
 
 			w.Consistently(failoverQuiet, "the pod is left alone", func() error {
 				if len(w.timeline.Times(timeline.Marked)) > 0 {
@@ -128,7 +128,6 @@ func TestFailoverFinishesAfterTheSidecarIsKilled(t *testing.T) {
 	t.Parallel()
 	during := func(method simdriver.Method) func(*failoverWorld) {
 		return func(w *failoverWorld) {
-			w.allowPodDeletes()
 			defer w.Cloud.Hold(method)()
 			before := len(w.Cloud.Calls(method))
 			w.fail(noSchedule)
@@ -139,20 +138,19 @@ func TestFailoverFinishesAfterTheSidecarIsKilled(t *testing.T) {
 	for name, failAndKill := range map[string]func(*failoverWorld){
 		"before the taint": func(w *failoverWorld) {
 			w.Controller().Sidecar.Kill()
-			w.allowPodDeletes()
 			w.fail(noSchedule)
 		},
 		"between attachments and pods": func(w *failoverWorld) {
-			w.failHalfway()
+			allowPodDeletes := w.failHalfway()
 			w.Controller().Sidecar.Kill()
-			w.allowPodDeletes()
+			allowPodDeletes()
 		},
 		"during the detach": during(simdriver.Unpublish),
 		"during the attach": during(simdriver.Publish),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			w := newFailoverWorld(t, testbed.Options{EditRules: withoutPodDeletes})
+			w := newFailoverWorld(t, testbed.Options{})
 			w.runDatabase(2)
 
 			failAndKill(w)
@@ -165,17 +163,17 @@ func TestFailoverFinishesAfterTheSidecarIsKilled(t *testing.T) {
 
 func TestFailoverOutlastsTheAPIServer(t *testing.T) {
 	t.Parallel()
-	w := newFailoverWorld(t, testbed.Options{Exclusive: true, EditRules: withoutPodDeletes})
+	w := newFailoverWorld(t, testbed.Options{Exclusive: true})
 	w.runDatabase(2)
 	release := w.Cloud.Hold(simdriver.Unpublish)
-	w.failHalfway()
+	allowPodDeletes := w.failHalfway()
 	w.WaitCalls(simdriver.Unpublish, 2)
 
 	w.Plane.APIServer.Kill()
 	release()
 	w.waitMetric(0, "zonekeeper_link_up", `link="kubernetes"`)
 	w.Must(w.Plane.StartAPIServer(t.Context()))
-	w.allowPodDeletes()
+	allowPodDeletes()
 
 	w.Patience = 4 * time.Minute // Kubernetes may miss the old pods' deletion, and then takes a minute or two to notice.
 	w.waitMoved(2)

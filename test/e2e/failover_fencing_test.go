@@ -1,12 +1,18 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/controlplane"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
 )
 
@@ -70,7 +76,7 @@ func TestFailoverFencesOnCloudShutdown(t *testing.T) {
 	w.WaitEvent(second.Name, "FailoverBlocked", "--max-fenced=20%")
 	w.waitFence(second)
 
-	first.Update(func(node *corev1.Node) { node.Spec.Unschedulable = true })
+	failoverCordon(first)
 	first.PowerOn()
 	w.WaitEvent(first.Name, "FenceRemoved")
 	w.waitFence(first)
@@ -94,9 +100,128 @@ func TestFailoverFencesOnNodeDeletion(t *testing.T) {
 	w.runDatabase(1)
 
 	w.dead.Kill()
+	w.WaitEvent(w.dead.Name, "FenceNeeded")
 	w.dead.Delete()
 
 	w.WaitEvent(w.dead.Name, "FenceAdded", "deleted")
 	w.waitMoved(1)
 	w.expectWrites("delete pods/db-0", "delete volumeattachments/"+w.attachmentOf("data-db-0"))
+}
+
+// The machine is back long before the delay ends, but csi-zonekeeper is not there to see it.
+func TestFencingCountsNoSilenceDuringAnAPIOutage(t *testing.T) {
+	t.Parallel()
+	const delay = 15 * time.Second
+	w := newFailoverWorld(t, testbed.Options{Manual: true, SidecarArgs: []string{"--fence-on=cloud-shutdown", "--fence-delay=" + delay.String(), "--max-fenced=100%"}})
+	link := w.SidecarLink()
+	w.NewController().Start()
+	w.runDatabase(1)
+	w.dead.Kill()
+	w.WaitEvent(w.dead.Name, "FenceNeeded")
+
+	signalled := time.Now()
+	w.dead.Taint(cloudShutdownTaint, noSchedule)
+	w.Sleep(2 * time.Second)
+	link.Cut()
+	cut := time.Now()
+	w.Sleep(delay)
+	restored := time.Now()
+	link.Restore()
+
+	w.waitMoved(1)
+	requests := w.SidecarRequests()
+	fenced := requests[slices.IndexFunc(requests, func(r controlplane.Request) bool { return r.IsWrite() && r.Object.Resource == "nodes" })].Time
+	if watched := cut.Sub(signalled) + fenced.Sub(restored); watched < delay && fenced.After(cut) {
+		t.Errorf("the node was fenced after its Lease had been watched for %s, want %s", watched, delay)
+	}
+}
+
+// A deleted Node takes its Lease with it, so its silence says nothing.
+func TestFencingSparesALiveMachineWhoseNodeIsDeleted(t *testing.T) {
+	t.Parallel()
+	w := newFailoverWorld(t, testbed.Options{SidecarArgs: []string{"--fence-on=node-deleted", "--fence-delay=2s", "--max-fenced=100%"}})
+	w.runDatabase(1)
+	w.dead.SetSlowToStop(true)
+
+	w.dead.Delete()
+
+	w.WaitEvent(w.dead.Name, "FenceNeeded")
+	w.expectNoWritesFor(leaseSilence + 5*time.Second)
+}
+
+func TestFencingKeepsItsLimitAcrossARestart(t *testing.T) {
+	t.Parallel()
+	w := newFailoverWorld(t, testbed.Options{Exclusive: true, SidecarArgs: []string{"--fence-on=node-deleted", "--fence-delay=2s", "--max-fenced=1"}})
+	nodes := append(w.AddNodes("a2"), w.dead)
+	for _, node := range nodes {
+		pod := w.Pod(node.Name, node.Name)
+		pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: node.Name}
+		w.Create(w.Claim(node.Name, w.class), pod)
+	}
+	w.WaitAllRunning(len(nodes))
+	for _, node := range nodes {
+		node.Kill()
+		w.WaitEvent(node.Name, "FenceNeeded")
+		node.Delete()
+	}
+	w.WaitEvent("", "FailoverBlocked", "--max-fenced=1")
+	w.WaitEvent("", "FailoverComplete")
+
+	w.Must(w.Controller().Sidecar.Restart())
+	w.Controller().WaitHealthy("kubernetes")
+
+	w.Consistently(leaseSilence+5*time.Second, "one node keeps its disk", func() error {
+		if a := w.Attachments(); len(a) != 1 || a[0].DeletionTimestamp != nil {
+			return errors.New("it is being detached")
+		}
+		return nil
+	})
+}
+
+// Our own NoExecute has evicted the driver's node plugin, without which the kubelet cannot unmount the disk that has left.
+func TestFencingLetsTheNodePluginBackToCleanUp(t *testing.T) {
+	t.Parallel()
+	w := newFailoverWorld(t, testbed.Options{SidecarArgs: []string{"--fence-on=cloud-shutdown", "--fence-delay=2s", "--max-fenced=100%"}})
+	w.runDatabase(1)
+	w.dead.SetNodePlugin(false)
+	w.dead.Partition()
+	w.Cloud.Unmount(w.DiskOf("data-db-0").Handle, w.dead.Name) // The machine is suspended: it keeps the mount, and writes nothing.
+	w.dead.MarkUnreachable()
+	w.dead.Taint(cloudShutdownTaint, noSchedule)
+	w.waitFence(w.dead, noSchedule, noExecute)
+	w.waitMoved(1)
+
+	w.dead.PowerOn()
+	w.dead.Untaint(cloudShutdownTaint)
+
+	w.WaitEvent(w.dead.Name, "FailoverBlocked", "the mount of")
+	w.waitFence(w.dead)
+	if node := w.dead.Get(); !node.Spec.Unschedulable {
+		t.Fatalf("the node takes pods while it has the stale mounts %v", node.Status.VolumesInUse)
+	}
+	w.dead.SetNodePlugin(true)
+	w.Eventually("the clean node takes pods", func() error {
+		if node := w.dead.Get(); node.Spec.Unschedulable || len(node.Status.VolumesInUse) > 0 {
+			return fmt.Errorf("cordoned is %t, with the mounts %v", node.Spec.Unschedulable, node.Status.VolumesInUse)
+		}
+		return nil
+	})
+}
+
+// client-go's elector tells a leader only after its renew deadline that it has lost its Lease.
+func TestFailoverStopsWithTheLeadersLease(t *testing.T) {
+	t.Parallel()
+	w := newFailoverWorld(t, testbed.Options{Replicas: 2, Manual: true})
+	w.NewController().Start()
+	w.runDatabase(1)
+	w.dead.Kill()
+	w.WaitEvent(w.dead.Name, "FenceNeeded")
+	lease := &coordinationv1.Lease{ObjectMeta: w.Meta("csi-zonekeeper-" + strings.ReplaceAll(w.Driver, ".", "-"))}
+
+	w.Patch(lease, fmt.Sprintf(`{"spec":{"holderIdentity":"another","leaseDurationSeconds":3600,"renewTime":%q}}`, time.Now().UTC().Format(metav1.RFC3339Micro)))
+	w.dead.Fence(noSchedule)
+
+	w.expectNoWritesFor(failoverQuiet)
+	w.Delete(lease)
+	w.waitMoved(1)
 }

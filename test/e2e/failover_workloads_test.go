@@ -145,10 +145,10 @@ func TestFailoverOnEveryVersion(t *testing.T) {
 	w := newFailoverWorld(t, testbed.Options{})
 	w.runDatabase(2)
 
-	w.fail(noExecute)
+	w.fail(noSchedule)
 	fenced := time.Now()
 
-	w.waitMoved(2) // Its patience is far less than the 6 minutes that Kubernetes would wait.
+	w.waitMoved(2) // Its patience is far less than the 5 minutes that any version would wait.
 	t.Logf("on %s the pods ran again after %s", w.Plane.Version, time.Since(fenced).Round(time.Second))
 }
 

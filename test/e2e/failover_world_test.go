@@ -3,6 +3,8 @@ package e2e
 import (
 	"fmt"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -69,11 +71,23 @@ func (w *failoverWorld) fail(effect corev1.TaintEffect) {
 	w.dead.Fence(effect)
 }
 
-// waitMoved waits until there are that many pods, all running on the spare node, and checks that none was killed on the way.
-// The pods named as staying are left out.
+// waitMoved is waitOnSpare for a node that must end with no disks. It checks that no pod was killed on the way, and that
+// csi-zonekeeper had a hand in it: under NoExecute Kubernetes alone gets there too.
 func (w *failoverWorld) waitMoved(pods int, staying ...string) {
 	w.t.Helper()
 	w.dead.WaitDetached()
+	w.waitOnSpare(pods, staying...)
+	if killed := len(w.timeline.Times(timeline.Killed)); killed > 0 {
+		w.t.Errorf("%d replacement pods were killed", killed)
+	}
+	if !slices.ContainsFunc(w.writes(), func(write string) bool { return strings.HasPrefix(write, "delete ") }) {
+		w.t.Error("csi-zonekeeper deleted nothing")
+	}
+}
+
+// waitOnSpare waits until there are that many pods, all running on the spare node. The pods named as staying are left out.
+func (w *failoverWorld) waitOnSpare(pods int, staying ...string) {
+	w.t.Helper()
 	w.Eventually("the pods have moved", func() error {
 		moved := slices.DeleteFunc(w.Pods(), func(pod corev1.Pod) bool { return slices.Contains(staying, pod.Name) })
 		for _, pod := range moved {
@@ -86,9 +100,6 @@ func (w *failoverWorld) waitMoved(pods int, staying ...string) {
 		}
 		return nil
 	})
-	if killed := len(w.timeline.Times(timeline.Killed)); killed > 0 {
-		w.t.Errorf("%d replacement pods were killed", killed)
-	}
 }
 
 // writes returns what the sidecar has changed, or tried to, apart from Events and Leases: "delete pods/db-0".
@@ -129,28 +140,35 @@ func (w *failoverWorld) waitMetric(want float64, name string, labels ...string) 
 
 func failoverLabel(node *testbed.Node) string { return fmt.Sprintf("node=%q", node.Name) }
 
-// withoutPodDeletes stops a failover halfway, with the disks detached and the pods in place, until allowPodDeletes.
-func withoutPodDeletes(_ string, rules []rbacv1.PolicyRule) []rbacv1.PolicyRule {
-	for i, rule := range rules {
-		if slices.Contains(rule.Resources, "pods") {
-			rules[i].Verbs = slices.DeleteFunc(rule.Verbs, func(verb string) bool { return verb == "delete" })
+// withoutDeletesOf takes csi-zonekeeper's right to delete a resource, until allowDeletesOf.
+func withoutDeletesOf(resource string) func(string, []rbacv1.PolicyRule) []rbacv1.PolicyRule {
+	return func(_ string, rules []rbacv1.PolicyRule) []rbacv1.PolicyRule {
+		for i, rule := range rules {
+			if slices.Contains(rule.Resources, resource) {
+				rules[i].Verbs = slices.DeleteFunc(rule.Verbs, func(verb string) bool { return verb == "delete" })
+			}
 		}
+		return rules
 	}
-	return rules
 }
 
-func (w *failoverWorld) failHalfway() {
-	w.t.Helper()
-	w.fail(noSchedule)
-	w.WaitEvent(w.dead.Name, "FailoverBlocked", "cannot force-delete pod", "forbidden")
-}
-
-func (w *failoverWorld) allowPodDeletes() {
+func (w *failoverWorld) allowDeletesOf(resource string) {
 	w.t.Helper()
 	roles := w.Client.RbacV1().ClusterRoles()
 	role, err := roles.Get(w.t.Context(), w.Namespace+"-failover", metav1.GetOptions{})
 	w.Must(err)
-	role.Rules = append(role.Rules, rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"delete"}})
+	role.Rules = append(role.Rules, rbacv1.PolicyRule{APIGroups: []string{rbacv1.APIGroupAll}, Resources: []string{resource}, Verbs: []string{"delete"}})
 	_, err = roles.Update(w.t.Context(), role, metav1.UpdateOptions{})
 	w.Must(err)
+}
+
+// failHalfway stops a failover with the disks detaching and the pods in place, until allowPodDeletes.
+// The dry run of a pod's deletion succeeds, and the real one fails.
+func (w *failoverWorld) failHalfway() (allowPodDeletes func()) {
+	w.t.Helper()
+	var allowed atomic.Bool
+	w.RefusePodDeletes(func(d testbed.PodDelete) bool { return !d.DryRun && !allowed.Load() })
+	w.fail(noSchedule)
+	w.WaitEvent(w.dead.Name, "FailoverBlocked", "cannot force-delete pod", "forbidden")
+	return func() { allowed.Store(true) }
 }

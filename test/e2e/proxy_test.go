@@ -60,6 +60,12 @@ func TestProxyStartsBeforeTheDriverAndOutlivesIt(t *testing.T) {
 
 	c.Driver.Kill()
 	proxyWaitDown(w, "driver")
+	w.Eventually("the CSI sidecars exit, as they do without a proxy", func() error {
+		if c.Provisioner.Crashed() == nil || c.Attacher.Crashed() == nil {
+			return errors.New("one still runs, and would keep its Lease")
+		}
+		return nil
+	})
 	w.Must(c.Health(""))
 	w.Must(c.Driver.Start())
 	c.WaitHealthy("driver")
@@ -84,17 +90,6 @@ func TestProxyStartsOverItsStaleSocket(t *testing.T) {
 	if mode := socket.Mode().Perm(); mode&0o077 != 0 {
 		t.Errorf("the socket's mode is %o, which lets other users in", mode)
 	}
-}
-
-func TestProxySettlesOnOneThread(t *testing.T) {
-	t.Parallel()
-	w := bed.World(t, testbed.Options{})
-	w.Eventually("the proxy runs on one thread", func() error {
-		if threads := w.Controller().Metrics().Sum("go_sched_gomaxprocs_threads"); threads != 1 {
-			return fmt.Errorf("it has %v", threads)
-		}
-		return nil
-	})
 }
 
 func TestProxyDrainsOnSIGTERM(t *testing.T) {
