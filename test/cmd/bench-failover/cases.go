@@ -19,10 +19,14 @@ type row struct {
 	latency time.Duration
 	// baseline names the row whose stock arms stand in for this one's.
 	baseline string
+	// phase, if not 0, is how long after a round of pod garbage collection every taint comes.
+	phase time.Duration
 	// once limits the row to one trial.
 	once bool
 	// maxDetached is the target in detaches, and maxRunning as a share of tuned stock's time. Zero is no target.
 	maxDetached, maxRunning float64
+	// maxFreed is the target for the worst trial, in detaches.
+	maxFreed float64
 }
 
 func (r row) String() string { return r.name }
@@ -33,7 +37,9 @@ func allRows() []row {
 		{name: "1", volumes: 1, effect: noExecute, latency: time.Second, maxDetached: 1.2, maxRunning: 0.25},
 		{name: "32", volumes: 32, effect: noExecute, latency: time.Second, maxDetached: 1.3, maxRunning: 0.6},
 		{name: "32-terminating", volumes: 32, effect: noExecute, latency: time.Second, terminating: true, maxDetached: 1.3, maxRunning: 0.7},
-		{name: "128", volumes: 128, effect: noExecute, latency: time.Second, maxDetached: 2, maxRunning: 0.85},
+		{name: "128", volumes: 128, effect: noExecute, latency: time.Second, maxDetached: 2, maxRunning: 0.85, maxFreed: 2.5},
+		// Garbage collection and eviction then both delete the same pods by name.
+		{name: "128-terminating", volumes: 128, effect: noExecute, latency: time.Second, terminating: true, phase: gcPeriod - time.Second},
 		{name: "128-noschedule", volumes: 128, effect: corev1.TaintEffectNoSchedule, latency: time.Second, baseline: "128", maxDetached: 2.5, maxRunning: 0.5},
 		{name: "32-slow-cloud", volumes: 32, effect: noExecute, latency: 10 * time.Second, once: true},
 	}

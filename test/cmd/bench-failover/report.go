@@ -22,13 +22,14 @@ func report(out io.Writer, cells []*cell) error {
 	)
 	for _, c := range cells {
 		times = append(times, []string{
-			c.row.name, c.arm.name, fmt.Sprint(len(c.results)), spread(c.seconds(timeline.Detached)), spread(c.seconds(timeline.Running)), fmt.Sprint(c.killed()),
+			c.row.name, c.arm.name, fmt.Sprint(len(c.results)), spread(c.freed()), spread(c.seconds(timeline.Detached)), spread(c.seconds(timeline.Running)),
+			fmt.Sprint(c.killed()), fmt.Sprint(c.reattached()),
 		})
-		if c.arm.mode != testbed.Stock && c.killed() > 0 {
-			missed = errors.Join(missed, fmt.Errorf("%s, %s: %d replacement pods were killed", c.row, c.arm, c.killed()))
+		if c.arm.mode != testbed.Stock {
+			missed = errors.Join(missed, c.checkHarm(c.tunedStock(cells)))
 		}
 		if c.arm.name == zonekeeper {
-			line, err := c.againstTargets(cells)
+			line, err := c.againstTargets(c.tunedStock(cells))
 			targets, missed = append(targets, line), errors.Join(missed, err)
 		}
 		if c.arm.tuned {
@@ -40,13 +41,38 @@ func report(out io.Writer, cells []*cell) error {
 		header = append(header, string(stage))
 	}
 	return errors.Join(missed,
-		table(out, "Seconds from the taint: median (worst)", []string{"row", "arm", "trials", "attachments gone", "all pods running", "replacements killed"}, times),
-		table(out, "Medians of "+zonekeeper+" against the targets", []string{"row", "attachments gone / one detach", "pods running / tuned stock"}, targets),
+		table(out, "Seconds from the taint: median (worst)", []string{"row", "arm", "trials", "disks free", "attachments gone", "all pods running", "replacements killed", "disks attached again"}, times),
+		table(out, zonekeeper+" against the targets", []string{"row", "median attachments gone / one detach", "worst disks free / one detach", "median pods running / tuned stock"}, targets),
 		table(out, "Where the time goes: median seconds until the last pod or disk got this far", append(header, "sidecar CPU"), where),
 	)
 }
 
-func (c *cell) againstTargets(cells []*cell) (line []string, missed error) {
+// tunedStock returns the cell to compare with, or nil if it was not run.
+func (c *cell) tunedStock(cells []*cell) *cell {
+	for _, other := range cells {
+		if other.arm.name == tunedStock && other.row.name == cmp.Or(c.row.baseline, c.row.name) {
+			return other
+		}
+	}
+	return nil
+}
+
+// checkHarm allows for killed replacements only in a row that aims at Kubernetes' own race, and only as many as it kills alone.
+func (c *cell) checkHarm(stock *cell) (err error) {
+	allowed := 0
+	if c.row.phase != 0 && stock != nil {
+		allowed = stock.killed()
+	}
+	if c.killed() > allowed {
+		err = fmt.Errorf("%s, %s: %d replacement pods were killed, and the target is %d", c.row, c.arm, c.killed(), allowed)
+	}
+	if c.reattached() > 0 {
+		err = errors.Join(err, fmt.Errorf("%s, %s: %d disks were attached to the dead node again", c.row, c.arm, c.reattached()))
+	}
+	return err
+}
+
+func (c *cell) againstTargets(stock *cell) (line []string, missed error) {
 	judge := func(what string, ratio, target float64) string {
 		switch {
 		case target == 0:
@@ -58,12 +84,11 @@ func (c *cell) againstTargets(cells []*cell) (line []string, missed error) {
 		return fmt.Sprintf("%.2f (at most %v: MISSED)", ratio, target)
 	}
 	detached, running := judge("attachments gone", median(c.seconds(timeline.Detached))/c.row.latency.Seconds(), c.row.maxDetached), "tuned stock was not run"
-	for _, other := range cells {
-		if other.arm.name == tunedStock && other.row.name == cmp.Or(c.row.baseline, c.row.name) {
-			running = judge("pods running", median(c.seconds(timeline.Running))/median(other.seconds(timeline.Running)), c.row.maxRunning)
-		}
+	freed := judge("the worst disks free", slices.Max(c.freed())/c.row.latency.Seconds(), c.row.maxFreed)
+	if stock != nil {
+		running = judge("pods running", median(c.seconds(timeline.Running))/median(stock.seconds(timeline.Running)), c.row.maxRunning)
 	}
-	return []string{c.row.name, detached, running}, missed
+	return []string{c.row.name, detached, freed, running}, missed
 }
 
 func (c *cell) whereTimeGoes() []string {
@@ -90,6 +115,17 @@ func (c *cell) sorted(value func(result) float64) []float64 {
 func (c *cell) killed() (sum int) {
 	for _, r := range c.results {
 		sum += r.killed
+	}
+	return sum
+}
+
+func (c *cell) freed() []float64 {
+	return c.sorted(func(r result) float64 { return r.freed.Seconds() })
+}
+
+func (c *cell) reattached() (sum int) {
+	for _, r := range c.results {
+		sum += r.reattached
 	}
 	return sum
 }

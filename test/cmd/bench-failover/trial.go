@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc/codes"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/controlplane"
@@ -28,6 +30,9 @@ type result struct {
 	killed int
 	// remade counts the attachments that Kubernetes made anew on the dead node, for old pods that were still there.
 	remade int
+	// freed is the time until the cloud had no disk on the dead node any more, and reattached how many it put back there.
+	freed      time.Duration
+	reattached int
 	// cpu is the sidecar's, in seconds.
 	cpu float64
 }
@@ -53,7 +58,7 @@ func (c *cell) run(t testbed.T, bed *testbed.Bed) {
 
 	phases := make([]time.Duration, c.trials)
 	for i := range phases {
-		phases[i] = gcPeriod * time.Duration(2*i+1) / time.Duration(2*c.trials)
+		phases[i] = cmp.Or(c.row.phase, gcPeriod*time.Duration(2*i+1)/time.Duration(2*c.trials))
 	}
 	for i := range c.trials {
 		spare := w.AddNodes(fmt.Sprint("a", i+1))[0]
@@ -62,8 +67,8 @@ func (c *cell) run(t testbed.T, bed *testbed.Bed) {
 		phase, phases = awaitPhase(w, phases)
 		r := c.fence(w, node, line)
 		c.results = append(c.results, r)
-		t.Logf("%s, %s, %4.1f s into the period: attachments gone %.2f s, pods running %.2f s, %d killed, %d attached again",
-			c.row, c.arm, phase.Seconds(), r.last[timeline.Detached].Seconds(), r.last[timeline.Running].Seconds(), r.killed, r.remade)
+		t.Logf("%s, %s, %4.1f s into the period: disks free %.2f s, attachments gone %.2f s, pods running %.2f s, %d killed, %d attachments made again, %d disks attached again",
+			c.row, c.arm, phase.Seconds(), r.freed.Seconds(), r.last[timeline.Detached].Seconds(), r.last[timeline.Running].Seconds(), r.killed, r.remade, r.reattached)
 		node.Delete()
 		node = spare
 	}
@@ -121,7 +126,8 @@ func awaitPhase(w *testbed.World, phases []time.Duration) (time.Duration, []time
 	until := func(phase time.Duration) time.Duration { return (ended + phase - now + time.Minute) % gcPeriod }
 	nearest := slices.MinFunc(phases, func(a, b time.Duration) int { return int(until(a) - until(b)) })
 	w.Sleep(until(nearest))
-	return nearest, slices.DeleteFunc(phases, func(p time.Duration) bool { return p == nearest })
+	i := slices.Index(phases, nearest)
+	return nearest, slices.Delete(phases, i, i+1)
 }
 
 func (c *cell) fence(w *testbed.World, node *testbed.Node, line *timeline.Timeline) result {
@@ -144,10 +150,30 @@ func (c *cell) fence(w *testbed.World, node *testbed.Node, line *timeline.Timeli
 
 	r := result{last: map[timeline.Stage]time.Duration{}, killed: len(line.Times(timeline.Killed)), cpu: cpu() - before}
 	r.remade = len(line.Times(timeline.Detached)) - c.row.volumes
+	r.freed, r.reattached = cleanup(w.Cloud, node.Name, tainted)
 	for _, stage := range stages() {
 		r.last[stage] = slices.MaxFunc(append(line.Times(stage), tainted), time.Time.Compare).Sub(tainted)
 	}
 	return r
+}
+
+// cleanup goes by the cloud's own calls. A VolumeAttachment whose attach was refused holds no disk, though it too is detached.
+func cleanup(cloud *simdriver.Cloud, node string, tainted time.Time) (freed time.Duration, reattached int) {
+	calls := slices.DeleteFunc(slices.Concat(cloud.Calls(simdriver.Publish), cloud.Calls(simdriver.Unpublish)), func(c simdriver.Call) bool {
+		return c.Node != node || c.Code != codes.OK || !c.End.After(tainted)
+	})
+	slices.SortFunc(calls, func(a, b simdriver.Call) int { return a.End.Compare(b.End) })
+	free := map[string]bool{}
+	for _, call := range calls {
+		switch detach := call.Method == simdriver.Unpublish; {
+		case detach && !free[call.Volume]:
+			free[call.Volume], freed = true, call.End.Sub(tainted)
+		case !detach && free[call.Volume]:
+			free[call.Volume] = false
+			reattached++
+		}
+	}
+	return freed, reattached
 }
 
 // await makes no API calls, which would compete with what is measured.
