@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -149,33 +148,19 @@ func TestFencingSparesALiveMachineWhoseNodeIsDeleted(t *testing.T) {
 	w.expectNoWritesFor(leaseSilence + 5*time.Second)
 }
 
+// A deleted Node leaves no trace, so a new process cannot know how many the last one has fenced.
 func TestFencingKeepsItsLimitAcrossARestart(t *testing.T) {
 	t.Parallel()
-	w := newFailoverWorld(t, testbed.Options{Exclusive: true, SidecarArgs: []string{"--fence-on=node-deleted", "--fence-delay=2s", "--max-fenced=1"}})
-	nodes := append(w.AddNodes("a2"), w.dead)
-	for _, node := range nodes {
-		pod := w.Pod(node.Name, node.Name)
-		pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: node.Name}
-		w.Create(w.Claim(node.Name, w.class), pod)
-	}
-	w.WaitAllRunning(len(nodes))
-	for _, node := range nodes {
-		node.Kill()
-		w.WaitEvent(node.Name, "FenceNeeded")
-		node.Delete()
-	}
-	w.WaitEvent("", "FailoverBlocked", "--max-fenced=1")
-	w.WaitEvent("", "FailoverComplete")
-
+	w := newFailoverWorld(t, testbed.Options{SidecarArgs: []string{"--fence-on=node-deleted", "--fence-delay=2s", "--max-fenced=99%"}})
+	w.runDatabase(1)
 	w.Must(w.Controller().Sidecar.Restart())
-	w.Controller().WaitHealthy("kubernetes")
+	w.dead.Kill()
+	w.WaitEvent(w.dead.Name, "FenceNeeded")
 
-	w.Consistently(leaseSilence+5*time.Second, "one node keeps its disk", func() error {
-		if a := w.Attachments(); len(a) != 1 || a[0].DeletionTimestamp != nil {
-			return errors.New("it is being detached")
-		}
-		return nil
-	})
+	w.dead.Delete()
+
+	w.WaitEvent(w.dead.Name, "FailoverBlocked", "--max-fenced", "this leader is new")
+	w.expectNoWritesFor(failoverQuiet)
 }
 
 // Our own NoExecute has evicted the driver's node plugin, without which the kubelet cannot unmount the disk that has left.
