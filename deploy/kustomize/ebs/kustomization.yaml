@@ -77,7 +77,7 @@ replacements:
   targets:
   - select: {kind: Deployment, name: ebs-csi-controller}
     fieldPaths:
-    - spec.template.spec.containers.[name=^(csi-provisioner|csi-attacher|csi-snapshotter|csi-resizer)$].args.[=^--?csi-address=]
+    - spec.template.spec.containers.[name=^(csi-attacher|csi-provisioner|csi-resizer|csi-snapshotter)$].args.[=^--?csi-address=]
     options: {delimiter: =, index: 1}
 - sourceValue: --worker-threads
   targets:

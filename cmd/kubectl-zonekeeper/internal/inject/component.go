@@ -116,6 +116,7 @@ func (k *component) replaceFlags(w *workload, edits []flagEdit) (needsPlaceholde
 			}
 			return same
 		})
+		slices.Sort(names)
 		flag := "^--?" + e.flag
 		if e.onlyIf == "" && !slices.ContainsFunc(names, func(name string) bool { return w.container(name).unedited.Flag(e.flag) == nil }) {
 			k.replace(w, e.value, "args.[="+flag+"=]", &fieldOptions{Delimiter: "=", Index: 1}, names...)

@@ -21,6 +21,7 @@ var (
 	// documentStart is where kubectl cuts a file. kyaml's own reader would drop the comments that stand alone.
 	documentStart = regexp.MustCompile(`(?m)^---(\s|$)`)
 	lineNumber    = regexp.MustCompile(`line \d+`)
+	wrongType     = regexp.MustCompile(`cannot unmarshal !!(\w+)(.*) into .*`)
 )
 
 type document struct {
@@ -120,12 +121,15 @@ func normalize(n *yaml.Node) {
 	}
 }
 
-// locate makes the library's error count lines from the start of the file.
+// locate makes the library's error count lines from the start of the file, and drops Go's types from it.
+// JSON has no lines, which the library calls line 0.
 func (d *document) locate(err error) error {
 	if err == nil {
 		return nil
 	}
-	return errors.New(lineNumber.ReplaceAllStringFunc(err.Error(), func(text string) string {
+	message := strings.NewReplacer("yaml: unmarshal errors:\n  ", "", "line 0: ", "").Replace(err.Error())
+	message = wrongType.ReplaceAllString(message, "the value$2 is of the wrong type ($1)")
+	return errors.New(lineNumber.ReplaceAllStringFunc(message, func(text string) string {
 		line, _ := strconv.Atoi(strings.TrimPrefix(text, "line "))
 		return fmt.Sprintf("line %d", d.linesBefore+line)
 	}))
