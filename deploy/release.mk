@@ -9,22 +9,20 @@ DIST_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd6
 DIST_URL       ?= https://github.com/csi-zonekeeper/csi-zonekeeper/releases/download/$(VERSION)
 
 # The exported API of the last release, as apidiff writes it.
-RELEASED_API := deploy/released.api.gz
+RELEASED_API := test/testdata/released-api.zip
 
 .PHONY: api record-api workflows lint-oci vuln generate image dist test-dist
 
-lint: workflows lint-oci
+lint: api workflows lint-oci
 
 api: ## Check that the exported Go API of the last release still works
 	@$(GET) apidiff
-	gzip -dc $(RELEASED_API) > bin/released.api
-	bin/tools/apidiff -m -incompatible bin/released.api $$(go list -m) > bin/api-changes.txt 2> bin/apidiff.log || { cat bin/apidiff.log; false; }
+	bin/tools/apidiff -m -incompatible $(RELEASED_API) $$(go list -m) > bin/api-changes.txt 2> bin/apidiff.log || { cat bin/apidiff.log; false; }
 	@! grep . bin/api-changes.txt
 
 record-api: ## Record the exported Go API, at a release
 	@$(GET) apidiff
-	bin/tools/apidiff -m -w bin/released.api $$(go list -m)
-	gzip -9nc bin/released.api > $(RELEASED_API)
+	CGO_ENABLED=0 GOFLAGS=-trimpath bin/tools/apidiff -m -w $(RELEASED_API) $$(go list -m)
 
 workflows: ## Check the hosted workflows with actionlint
 	@$(GET) actionlint
