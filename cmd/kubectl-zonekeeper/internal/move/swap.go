@@ -169,16 +169,20 @@ func (v *View) setAside(d Disk, name string) Step {
 }
 
 func (v *View) replace(d Disk, volume string) Step {
+	successor := d.Saved.DeepCopy()
+	successor.Spec.VolumeName = volume
 	switch claim := v.Claims[d.Claim]; {
 	case claim == nil:
-		claim = d.Saved.DeepCopy()
-		claim.Spec.VolumeName = volume
-		return write(Create, claim)
+		return write(Create, successor)
 	case terminating(claim) && slices.Contains(claim.Finalizers, Finalizer):
 		if why := templateMismatch(v.StatefulSets, d.Claim, v.Volumes[volume]); why != "" {
 			return Step{Waiting: "the StatefulSet's template to be corrected", Error: why}
 		}
-		return patch(claim, release)
+		if v.Volumes[volume].Status.Phase != v1.VolumeAvailable {
+			// Until its cache shows the reservation, the PV controller would have an empty disk made.
+			return waiting("Kubernetes to mark PV %s as Available", volume)
+		}
+		return Step{Writes: append(patch(claim, release).Writes, Write{Verb: Create, Object: successor})}
 	case terminating(claim):
 		return waiting("the finalizers %v to leave PVC %s", claim.Finalizers, d.Claim)
 	case claim.Status.Phase != v1.ClaimBound || !v.inUse(d, volume):

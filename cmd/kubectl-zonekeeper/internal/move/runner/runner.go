@@ -64,6 +64,8 @@ func (r *Runner) Begin(ctx context.Context, plan move.Plan) (Result, error) {
 	if err := run.lock.write(ctx, volume, patched); outdated(err) {
 		return Result{Ended: true}, fmt.Errorf("PV %s has changed since the plan was made, perhaps by another run. This one changed nothing: run it again", volume.Name)
 	} else if err != nil {
+		// After any other error, the write may have been stored.
+		run.Ended = apierrors.IsForbidden(err) || apierrors.IsInvalid(err)
 		return run.Result, err
 	}
 	return run.loop(ctx)
