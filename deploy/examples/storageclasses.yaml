@@ -1,5 +1,5 @@
 # Policy is set by annotation here. The same keys work as parameters, but those cannot be edited,
-# and most drivers refuse them once the sidecar is gone.
+# and most drivers refuse them once csi-zonekeeper is removed.
 
 # The usual choice: the scheduler picks the node, and the disk is held to that node's zone.
 apiVersion: storage.k8s.io/v1
@@ -13,7 +13,7 @@ volumeBindingMode: WaitForFirstConsumer
 parameters:
   type: gp3
 ---
-# A class that has to bind Immediate: each claim waits until a pod shows where it can run.
+# A class that has to bind Immediate: each PVC waits until a pod shows where it can run.
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
@@ -39,7 +39,7 @@ parameters:
   type: pd-balanced
   replication-type: regional-pd
 ---
-# For a database whose operator has its own failover: the sidecar leaves these disks and their pods alone.
+# For a database whose operator has its own failover: csi-zonekeeper leaves these disks and their pods alone.
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
