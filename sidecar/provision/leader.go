@@ -59,6 +59,7 @@ func Lead(ctx context.Context, config Config) {
 	running.Go(func() { l.podless.work(ctx, l.selectNode) })
 	running.Go(func() { l.failures.work(ctx, l.explainFailure) })
 	running.Go(func() { l.stranded.run(ctx) })
+	running.Go(func() { config.renewSummaries(ctx) })
 	wait.UntilWithContext(ctx, func(context.Context) {
 		l.enqueueAll()
 		select {

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -31,6 +32,8 @@ type strandedPod struct {
 	uid      types.UID
 	classes  sets.Set[string]
 	reported time.Time
+	// summarized means that the last report is in the classes' summaries too.
+	summarized bool
 }
 
 func (s *strandedPods) enqueue(pod *topology.Pod) {
@@ -46,31 +49,41 @@ func (s *strandedPods) run(ctx context.Context) {
 	}
 }
 
-func (s *strandedPods) check(_ context.Context, key types.NamespacedName) error {
+func (s *strandedPods) check(ctx context.Context, key types.NamespacedName) error {
 	var (
 		pod       *topology.Pod
 		stranding *placement.Stranding
+		classes   = map[string]*topology.Class{}
 	)
 	s.config.Cluster.View(func(snapshot *topology.Snapshot) {
 		if pod = snapshot.Pod(key); pod != nil {
 			stranding = placement.FindStranding(snapshot, pod, s.config.audits)
+		}
+		if stranding != nil {
+			for _, claim := range stranding.Claims {
+				classes[claim.Class] = snapshot.Class(claim.Class)
+			}
 		}
 	})
 	if stranding == nil {
 		s.set(key, strandedPod{})
 		return nil
 	}
-	now := strandedPod{uid: pod.UID, classes: sets.New[string](), reported: s.known[key].reported}
-	for _, claim := range stranding.Claims {
-		now.classes.Insert(claim.Class)
-	}
-	if s.known[key].uid != pod.UID || time.Since(now.reported) > reportAgain {
-		now.reported = time.Now()
+	now := s.known[key]
+	if now.uid != pod.UID || time.Since(now.reported) > reportAgain {
+		now = strandedPod{uid: pod.UID, reported: time.Now()}
 		s.report(pod, stranding)
 	}
+	var err error
+	if !now.summarized {
+		for _, class := range classes {
+			err = errors.Join(err, s.config.summarize(ctx, class, pod))
+		}
+	}
+	now.classes, now.summarized = sets.KeySet(classes), err == nil
 	s.set(key, now)
 	s.queue.AddAfter(key, strandedPeriod)
-	return nil
+	return err
 }
 
 func (s *strandedPods) report(pod *topology.Pod, stranding *placement.Stranding) {

@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -53,4 +55,16 @@ func TestAuditWarnsOnlyOfThePodsThatPinWouldHaveSaved(t *testing.T) {
 
 	w.Delete(late)
 	waitMetric(w, 0, "zonekeeper_audit_stranded_pods", fmt.Sprintf("storage_class=%q", immediate.Name))
+
+	// The class still names the pod, also after another leader has added to the list.
+	w.Controller().Kill()
+	w.Controller().Start()
+	w.Create(podInZone(w, "later", "zone-b", "early"))
+	w.Eventually("the class lists both pods", func() error {
+		described := w.Kubectl("describe", "storageclass", immediate.Name)
+		if !strings.Contains(described.Stdout, w.Namespace+"/late (") || !strings.Contains(described.Stdout, w.Namespace+"/later (") {
+			return errors.New(described.String())
+		}
+		return nil
+	})
 }
