@@ -79,6 +79,8 @@ func (p *Provisioner) CreateVolume(ctx context.Context, request *csi.CreateVolum
 		reported: placement.Terms(reply.GetVolume().GetAccessibleTopology()),
 	})
 	switch {
+	case attempt.movable() && attempt.failures == 1 && r.pinned != nil && c.Claim != nil:
+		p.tryElsewhere(ctx, c, status.Code(err))
 	case err != nil && attempt.stuck() && c.Claim != nil:
 		p.reportStuck(c, attempt)
 	case err == nil && r.pinned != nil:
@@ -130,6 +132,14 @@ func (p *Provisioner) pin(ctx context.Context, c *call) route {
 		return last.route
 	}
 	return p.refuse(c, last.decision)
+}
+
+// tryElsewhere brings the next call forward after a stock-out: a claim that was held has a long backoff by now.
+func (p *Provisioner) tryElsewhere(ctx context.Context, c *call, answered codes.Code) {
+	// In the other case the provisioner takes the node away, which does the same.
+	if answered != codes.ResourceExhausted || c.Claim.SelectedNode == "" {
+		_ = p.config.wake(ctx, c.Claim) // If it fails, the backoff applies.
+	}
 }
 
 // withoutClaim lets a call pass, since it may be the provisioner finishing a create so that it can delete the disk. But

@@ -118,7 +118,7 @@ func (p *Provisioner) wakeHeld(ctx context.Context) {
 	for _, held := range all {
 		err := p.config.Cluster.State().Err()
 		if err == nil {
-			err = p.wake(ctx, held)
+			err = p.decideAgain(ctx, held)
 		}
 		if errors.Is(err, errClaimGone) {
 			p.releaseHold(held)
@@ -133,7 +133,7 @@ func (p *Provisioner) wakeHeld(ctx context.Context) {
 	}
 }
 
-func (p *Provisioner) wake(ctx context.Context, held *heldClaim) error {
+func (p *Provisioner) decideAgain(ctx context.Context, held *heldClaim) error {
 	next := *held
 	p.cache.View(func(snapshot *topology.Snapshot) {
 		next.Claim, next.Class = snapshot.ClaimByUID(held.Claim.UID), snapshot.Class(held.Claim.Class)
@@ -174,9 +174,14 @@ func (p *Provisioner) requeue(ctx context.Context, held *heldClaim, claim *topol
 	if p.holdOn(claim) != held {
 		return nil
 	}
-	_, err := p.config.annotate(ctx, claim, wokenAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
+	err := p.config.wake(ctx, claim)
 	if err == nil {
 		p.releaseHold(held)
 	}
+	return err
+}
+
+func (c *Config) wake(ctx context.Context, claim *topology.Claim) error {
+	_, err := c.annotate(ctx, claim, wokenAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
 	return err
 }

@@ -54,6 +54,18 @@ func TestADriversOwnWordsForAStockOutMoveTheClaim(t *testing.T) {
 	})
 }
 
+func TestAStockOutEndsTheBackoffOncePerZone(t *testing.T) {
+	pinnedBy(t, gce, func(r *rig) {
+		p := r.start()
+		for _, zone := range []string{"a", "b", "c", "c", "c"} {
+			r.expectStockOut(p, "data", zone)
+		}
+		if writes := r.writes.Load(); writes != 6 {
+			t.Errorf("%d writes, want a record and a wake for each zone", writes)
+		}
+	})
+}
+
 func TestAnOperatorMovesAStuckClaim(t *testing.T) {
 	for name, failure := range map[string]codes.Code{"time-outs": codes.DeadlineExceeded, "a final code": codes.Internal} {
 		t.Run(name, func(t *testing.T) {

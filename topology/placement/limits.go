@@ -63,7 +63,7 @@ func zoneList(zones []string) string {
 
 // allowedZones reads a class's allowedTopologies.
 func (d *decider) allowedZones(class *topology.Class) limit {
-	return d.within(class.Allowed, "class "+class.Name+" allows")
+	return d.within(class.Allowed, "allowedTopologies of class "+class.Name+" allows")
 }
 
 // within limits a disk to some terms, if there are any. One that names no zone allows the zones of the nodes it matches.
