@@ -62,7 +62,23 @@ func (s *sidecar) whileLeading(ctx context.Context, drivers []string, lead lead)
 			return fmt.Errorf("leader election: %w", err)
 		}
 	}
+	s.release(context.WithoutCancel(ctx), lock)
 	return nil
+}
+
+// release lets another replica lead at once. The elector's own ReleaseOnCancel goes by what it last saw, and so can
+// blank the Lease of a new leader.
+func (s *sidecar) release(ctx context.Context, lock resourcelock.Interface) {
+	ctx, cancel := context.WithTimeout(ctx, s.options.LeaderElectionRetryPeriod)
+	defer cancel()
+	record, _, err := lock.Get(ctx)
+	if err == nil && record.HolderIdentity == lock.Identity() {
+		record.HolderIdentity, record.LeaseDurationSeconds = "", 1
+		err = lock.Update(ctx, *record) // It is conditional on what Get read.
+	}
+	if err != nil {
+		klog.FromContext(ctx).V(2).Info("Cannot release the Lease, which will run out by itself", "err", err)
+	}
 }
 
 // campaign waits for one term and serves it. It returns once both the term and the elector are done.
@@ -85,7 +101,6 @@ func (s *sidecar) campaign(ctx context.Context, lock *resourcelock.LeaseLock, te
 		LeaseDuration:   s.options.LeaderElectionLeaseDuration,
 		RenewDeadline:   s.options.LeaderElectionRenewDeadline,
 		RetryPeriod:     s.options.LeaderElectionRetryPeriod,
-		ReleaseOnCancel: true,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(ctx context.Context) { won <- ctx },
 			OnNewLeader: func(identity string) {
