@@ -143,6 +143,23 @@ func TestInstallChart(t *testing.T) {
 	}
 }
 
+func TestUnattendedThroughTheChart(t *testing.T) {
+	slowUnattendedTest(t)
+	w := newUnattendedWorld(t, testbed.Options{Mode: testbed.Stock})
+	w.NewController().Start()
+	installOK(t, w.Run(w.Command("helm", "install", "zonekeeper", installChart,
+		"--set=image=example.com/ours,replicas=0,volumeRepair=false,fenceOn={unresponsive},unresponsiveAfter=15s,driverNames={"+w.Driver+"}")))
+	pod := newInstallPod(t, w.World, "zonekeeper")
+	pod.startSidecar(w.Program("csi-zonekeeper"))
+	pod.waitReady()
+	s := w.addSites(w.auto, "a")[0]
+
+	s.host.PowerOff()
+
+	w.waitRunsElsewhere(s)
+	w.waitTaint(s.host, true)
+}
+
 // A pod that is not Ready halts the rollout, and the pod before it stays.
 func TestInstallIsReadyOnlyWhenItWorks(t *testing.T) {
 	t.Parallel()
