@@ -17,8 +17,10 @@ import (
 type pluginFinding struct {
 	ID, Severity string
 	Pods         []string
-	Fixes        [][]struct{ Command string }
+	Fixes        [][]pluginStep
 }
+
+type pluginStep struct{ Text, Command, NodeLabels string }
 
 // pluginFindings runs explain or check.
 func pluginFindings(w *testbed.World, args ...string) ([]pluginFinding, testbed.Result) {
@@ -45,7 +47,7 @@ func pluginExplains(w *testbed.World, target string, ids ...string) []pluginFind
 }
 
 // pluginApplies pastes the commands of a fix into a shell, after the given lines.
-func pluginApplies(w *testbed.World, fix []struct{ Command string }, script ...string) {
+func pluginApplies(w *testbed.World, fix []pluginStep, script ...string) {
 	for _, step := range fix {
 		script = append(script, step.Command)
 	}
@@ -149,6 +151,7 @@ func TestPluginReadsWhatKubectlSavesAndWhatRightsAllow(t *testing.T) {
 	w.WaitRunning("db-0")
 	pluginExplains(w, "pvc/unused", "claim-held")
 
+	// The command of the first release, whose dumps must still be read.
 	const dump = "kubectl get nodes,csinodes,csidrivers,sc,pv,pvc,volumeattachments,pods,deploy,sts,leases,ns -A -o "
 	for _, source := range []string{"kubectl zonekeeper explain db-0", dump + "yaml | kubectl zonekeeper explain db-0 -f -", dump + "json | kubectl zonekeeper explain db-0 -f -"} {
 		if result := w.Shell(source + " -n " + w.Namespace); result.Code != 0 || strings.Contains(result.Stdout, "RISK") {

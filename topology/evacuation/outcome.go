@@ -7,9 +7,22 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
-// Loss is some nodes that die and are fenced together. Its functions add what a snapshot leaves out, and may be nil.
+// DisruptionBudget is the cause of a pod that a drain cannot evict.
+const DisruptionBudget Cause = "disruption-budget"
+
+// Budget is a PodDisruptionBudget, with the disruptions that it allows now.
+type Budget struct {
+	Name    string
+	Allowed int
+}
+
+// Loss is some nodes that go together. Its functions add what a snapshot leaves out, and may be nil.
 type Loss struct {
 	Nodes []string
+	// Drain means that they are drained while they run. Otherwise they die and are fenced.
+	Drain bool
+	// Budgets returns those that the eviction of a pod must pass. Only a drain asks.
+	Budgets func(*topology.Pod) []*Budget
 	// Replacement returns the pod that has already been made to replace a Terminating one, or nil.
 	Replacement func(*topology.Pod) *topology.Pod
 	// Hindrances returns what else is in the way of a pod's replacement. NoNode makes the verdict Nowhere, and any
@@ -18,21 +31,69 @@ type Loss struct {
 }
 
 // Outcome returns a plan for each node, in order, that says what becomes of every pod with a volume, whether
-// csi-zonekeeper moves it or Kubernetes does. It includes the pods that already wait elsewhere for a disk of that node.
+// csi-zonekeeper moves it or Kubernetes does. It includes the pods that already wait elsewhere for a disk of that node,
+// and any pod that holds up a drain.
 func (l Loss) Outcome(snapshot *topology.Snapshot) []Plan {
 	plans := make([]Plan, len(l.Nodes))
-	var leaving, others []*PodPlan
+	var all, leaving, others []*PodPlan
 	for i, name := range l.Nodes {
 		plans[i] = l.decide(snapshot, name)
 		for j := range plans[i].Pods {
-			if pod := &plans[i].Pods[j]; pod.Verdict != Stays && pod.Verdict != Nowhere && pod.To == nil {
+			pod := &plans[i].Pods[j]
+			all = append(all, pod)
+			if pod.Verdict != Stays && pod.Verdict != Nowhere && pod.To == nil && !l.keptByBudget(pod, nil) {
 				leaving = append(leaving, pod)
 			}
 		}
 		others = append(others, evictedBeside(snapshot, plans[i])...)
 	}
 	reschedule(snapshot, leaving, others, l.Nodes)
+	// A pod that does not come back uses up its budget for good. The worst order evicts those first.
+	spent := map[*Budget]int{}
+	for _, lasting := range []bool{true, false} {
+		for _, pod := range all {
+			if (pod.Verdict != Moves) == lasting && !pod.Has(DisruptionBudget) && !l.keptByBudget(pod, spent) && lasting {
+				for _, budget := range l.budgetsOf(pod.Pod) {
+					spent[budget]++
+				}
+			}
+		}
+	}
+	for i := range plans {
+		plans[i].Pods = slices.DeleteFunc(plans[i].Pods, func(p PodPlan) bool { return !hasVolumes(p.Pod) && !p.Has(DisruptionBudget) })
+	}
 	return plans
+}
+
+func hasVolumes(pod *topology.Pod) bool { return len(pod.Claims)+len(pod.InlineDisks) > 0 }
+
+// Has reports whether some reason has the cause.
+func (p PodPlan) Has(cause Cause) bool {
+	return slices.ContainsFunc(p.Reasons, func(r Reason) bool { return r.Cause == cause })
+}
+
+func (l Loss) budgetsOf(pod *topology.Pod) []*Budget {
+	if !l.Drain || l.Budgets == nil {
+		return nil
+	}
+	return l.Budgets(pod)
+}
+
+// keptByBudget blocks a pod whose eviction the API server would refuse.
+func (l Loss) keptByBudget(plan *PodPlan, spent map[*Budget]int) bool {
+	var reason Reason
+	switch budgets := l.budgetsOf(plan.Pod); {
+	case len(budgets) > 1:
+		reason = because(DisruptionBudget, "PodDisruptionBudgets %s and %s both select it, and no such pod can be evicted", budgets[0].Name, budgets[1].Name)
+	case len(budgets) == 0 || budgets[0].Allowed > spent[budgets[0]]:
+		return false
+	case budgets[0].Allowed == 0:
+		reason = because(DisruptionBudget, "PodDisruptionBudget %s allows no disruption", budgets[0].Name)
+	default:
+		reason = because(DisruptionBudget, "PodDisruptionBudget %s is used up by a pod that does not come back", budgets[0].Name)
+	}
+	plan.Verdict, plan.To, plan.Reasons = Blocked, nil, append([]Reason{reason}, plan.Reasons...)
+	return true
 }
 
 func (l Loss) decide(snapshot *topology.Snapshot, name string) Plan {
@@ -44,7 +105,10 @@ func (l Loss) decide(snapshot *topology.Snapshot, name string) Plan {
 	}) {
 		i := slices.IndexFunc(ours, func(p PodPlan) bool { return p.Pod == pod })
 		switch {
-		case len(pod.Claims)+len(pod.InlineDisks) == 0, pod.Finished && !pod.Terminating:
+		case pod.Finished && !pod.Terminating, l.Drain && pod.Owner != "" && !Replaced(pod): // A drain ignores DaemonSets.
+		case l.Drain:
+			plan.Pods = append(plan.Pods, l.complete(snapshot, (&decision{}).decidePod(user{Pod: pod})))
+		case !hasVolumes(pod):
 		case !pod.Terminating && tolerates(pod, plan.Node):
 			plan.Pods = append(plan.Pods, PodPlan{Pod: pod, Verdict: Stays, Reasons: []Reason{because(Toleration, "it tolerates the out-of-service taint")}})
 		case i >= 0 && ours[i].Verdict != Stays:

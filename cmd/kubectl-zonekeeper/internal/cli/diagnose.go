@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/diagnose"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
@@ -96,44 +97,51 @@ The exit status is 0 for healthy, 1 for findings, and 2 if too much is missing t
 
 func newPlan() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "plan (NODE... | --zone ZONE)",
-		Short: "Show where each pod with a disk would go if a node or a zone were lost",
-		Long: `Says for each pod with a disk whether it moves, stays, is blocked or has nowhere to go once its node is fenced.
-It changes nothing, and works for healthy nodes too. The exit status is 0 if every pod recovers, 1 if one does not,
-and 2 if that cannot be told.`,
+		Use:   "plan (NODE... | --zone ZONE | -l SELECTOR) [--drain]",
+		Short: "Show what becomes of pods and disks if a node, a node pool or a zone goes",
+		Long: `Says for each pod with a disk whether it moves, stays, is blocked or has nowhere to go once its node has died and is
+fenced, or with --drain when it is drained. It also names the idle disks that no node could reach afterwards.
+It changes nothing, and works for healthy nodes too. The exit status is 0 if every pod recovers and no disk is stranded,
+1 otherwise, and 2 if that cannot be told.`,
 		Example: `  kubectl zonekeeper plan node-3
   kubectl zonekeeper plan --zone eu-west-1a
+  kubectl zonekeeper plan -l eks.amazonaws.com/nodegroup=old --drain
   kubectl zonekeeper plan node-3 -f dump.yaml -o json`,
 	}
 	s := newReadOnlySource(cmd)
-	zone := cmd.Flags().String("zone", "", "plan for the loss of every node of `ZONE`")
+	zone := cmd.Flags().String("zone", "", "plan for every node of `ZONE`")
+	selector := cmd.Flags().StringP("selector", "l", "", "plan for every node that the label `SELECTOR` matches, such as a node pool")
+	drain := cmd.Flags().Bool("drain", false, "plan for a drain, which respects PodDisruptionBudgets, and not for a failure")
 	cmd.Flags().BoolP("all-namespaces", "A", true, "a plan always covers every namespace")
 	cmd.Flag("all-namespaces").Hidden = true
 	cmd.ValidArgsFunction = s.names(inventory.Node)
-	cmd.RunE = func(_ *cobra.Command, nodes []string) error {
-		byZone := cmd.Flags().Changed("zone")
-		if byZone == (len(nodes) > 0) {
-			return errors.New("name either nodes or a --zone")
+	cmd.RunE = func(_ *cobra.Command, nodes []string) (err error) {
+		scope := diagnose.Scope{Drain: *drain}
+		switch byZone, byLabel := cmd.Flags().Changed("zone"), *selector != ""; {
+		case byZone && !byLabel && len(nodes) == 0:
+			scope.Zone = zone
+		case byLabel && !byZone && len(nodes) == 0:
+			if scope.Selector, err = labels.Parse(*selector); err != nil {
+				return fmt.Errorf("-l %q is not a label selector such as pool=old: %w", *selector, err)
+			}
+		case byZone || byLabel || len(nodes) == 0:
+			return errors.New("name nodes, a --zone or a label selector with -l, and only one of the three")
+		}
+		for _, node := range nodes {
+			scope.Nodes = append(scope.Nodes, nodeName(node))
 		}
 		cluster, err := s.cluster()
-		if err == nil && byZone {
-			nodes, err = cluster.NodesIn(*zone)
-		}
 		if err != nil {
 			return err
 		}
-		for i := range nodes {
-			nodes[i] = nodeName(nodes[i])
-		}
-		plan, err := cluster.Plan(nodes...)
+		plan, err := cluster.PlanFor(scope)
 		if err != nil {
 			return err
 		}
 		if diagnose.Blind(plan.NotChecked) {
 			return answer(s, plan, (*render.Printer).Plan, exitCannotTell)
 		}
-		recovering, all := plan.Recovering()
-		return answer(s, plan, (*render.Printer).Plan, outcome(recovering < all, false))
+		return answer(s, plan, (*render.Printer).Plan, outcome(!plan.Safe(), false))
 	}
 	return cmd
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -124,7 +125,7 @@ func (v *View) UsersOn(node string, d Disk) []*topology.Pod {
 // Mounted reports whether a node's kubelet last said that it uses a disk.
 func (v *View) Mounted(node string, d Disk) bool {
 	object := v.NodeObject(node)
-	return object != nil && slices.Contains(object.Status.VolumesInUse, v1.UniqueVolumeName(csiVolumePrefix+d.Driver+"^"+d.Handle))
+	return object != nil && slices.Contains(object.Status.VolumesInUse, fencing.UniqueName(d.Disk))
 }
 
 // inferredAttachments stands in for VolumeAttachments that were not read. Nodes show finished attaches, and no errors.

@@ -12,7 +12,9 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
@@ -54,6 +56,14 @@ type View struct {
 	workloads  map[workloadKey]*Workload
 	zones      zoneIndex
 	stranded   cache[string, map[*topology.Pod]bool]
+	budgets    cache[string, []*budget]
+	capacity   cache[classOnNode, *resource.Quantity]
+
+	// These are indexed when first needed.
+	capacityReports func() map[string][]capacityReport
+	events          func() map[objectKey][]*v1.Event
+	nodePlugins     func() map[string]NodePlugin
+	registered      func() sets.Set[string]
 }
 
 type objectKey struct {
@@ -73,11 +83,18 @@ func (c cache[K, V]) get(key K, compute func() V) V {
 	return value
 }
 
+func lazily[T any](inv *inventory.Inventory, index func(*inventory.Inventory) T) func() T {
+	return sync.OnceValue(func() T { return index(inv) })
+}
+
 // New indexes an inventory.
 func New(inv *inventory.Inventory) *View {
 	v := &View{
 		Inventory: inv, snapshot: topology.NewSnapshot(), namespaces: map[string]bool{},
 		objects: map[objectKey]inventory.Object{}, stranded: cache[string, map[*topology.Pod]bool]{},
+		budgets: cache[string, []*budget]{}, capacity: cache[classOnNode, *resource.Quantity]{},
+		capacityReports: lazily(inv, capacityByClass), events: lazily(inv, eventsByObject),
+		nodePlugins: lazily(inv, nodePluginsByDriver), registered: lazily(inv, registeredDrivers),
 	}
 	v.reader = v.snapshot
 	var trimmed []topology.Object
@@ -89,9 +106,9 @@ func New(inv *inventory.Inventory) *View {
 	}
 	for _, object := range inv.Objects {
 		put(object)
-		kind := kindOf(object)
-		v.objects[objectKey{kind, types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}}] = object
-		if kind == inventory.Pod || kind == inventory.Claim {
+		key := keyOf(object)
+		v.objects[key] = object
+		if key.kind == inventory.Pod || key.kind == inventory.Claim {
 			v.namespaces[object.GetNamespace()] = true
 		}
 	}
@@ -129,6 +146,10 @@ func (v *View) HasIn(kind inventory.Kind, namespace string) bool {
 
 // LeavesOut reports whether the input is a dump with no pod or PVC of a namespace.
 func (v *View) LeavesOut(namespace string) bool { return !v.Inventory.Live && !v.namespaces[namespace] }
+
+func keyOf(object inventory.Object) objectKey {
+	return objectKey{kindOf(object), types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}}
+}
 
 // kindOf relies on each API type being named after its kind.
 func kindOf(object inventory.Object) inventory.Kind {

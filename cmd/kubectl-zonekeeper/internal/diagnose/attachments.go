@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -35,7 +37,7 @@ func heldElsewhere(c *Cluster, d cluster.Disk, waiter *topology.Pod) []Finding {
 	return findings
 }
 
-// whyStillAttached says why an attachment is still there. The waiter is a pod that needs its disk, or nil.
+// whyStillAttached says why an attachment is still there. The waiter is a pod that needs its disk.
 func whyStillAttached(c *Cluster, attachment *topology.Attachment, waiter *topology.Pod) []Finding {
 	d, node := c.DiskOf(attachment), c.Node(attachment.Node)
 	if attachment.Deleting() {
@@ -58,7 +60,7 @@ func whyStillAttached(c *Cluster, attachment *topology.Attachment, waiter *topol
 	var findings []Finding
 	for _, holder := range holders {
 		if node != nil && node.Ready && !holder.Terminating {
-			return inUse(c, d, holder, waiter)
+			return []Finding{inUse(c, d, holder, waiter)}
 		}
 		held := fmt.Sprintf("%s is attached to %s, held by pod %s.", capital(diskText(d)), attachment.Node, holder.Name)
 		for _, f := range keptOnNode(c, holder) {
@@ -86,13 +88,15 @@ func leftAttached(c *Cluster, attachment *topology.Attachment, node *topology.No
 	if waiter != nil {
 		since = waiter.Created
 	}
-	switch {
+	switch record, begun := fencing.RecordOf(node); {
+	case begun && leavesUnattended(c, record, node, d):
+		return unattendedUnderWay(c, node)
 	case node != nil && node.Ready && c.Mounted(node.Name, d):
 		f := underWay(c, DiskNotUnmounted, diskRef(d), since,
 			fmt.Sprintf("%s is attached to %s. No pod there uses it, but the kubelet has not unmounted it.", capital(diskText(d)), node.Name))
 		return f.with("Kubernetes never forces a detach from a Ready node.").
 			fix(Step{Text: "If it lasts, look on " + node.Name + " for a process that keeps the mount busy, " +
-				"and read the logs of the kubelet and the driver's node pod."})
+				"and read the logs of the kubelet and the driver's node plugin."})
 	case evacuation.StateOf(node) == evacuation.Fenced:
 		return failoverUnderWay(c, node).with(capital(diskText(d)) + " is still attached there, and no pod there uses it.")
 	case node != nil && node.Ready:
@@ -103,7 +107,7 @@ func leftAttached(c *Cluster, attachment *topology.Attachment, node *topology.No
 		capital(diskText(d)), located(c, attachment.Node), nodeState(c, node)))
 	f = forcedDetach(c, f.with("Kubernetes detaches it 6m after its last pod went, even if the machine is still writing."), waiter)
 	if node == nil || node.Virtual() {
-		return f.fix(Step{"Only once you know that the machine is off or gone, have the attacher detach it.", deleteAttachment(c, attachment)})
+		return f.fix(Step{Text: "Only once you know that the machine is off or gone, have csi-attacher detach it.", Command: deleteAttachment(c, attachment)})
 	}
 	return f.fix(fenceSteps(c, node.Name)...)
 }
@@ -136,56 +140,6 @@ func deleteAttachment(c *Cluster, attachment *topology.Attachment) string {
 	return c.on("delete", ref{kind: "volumeattachment", name: attachment.Name}, "")
 }
 
-// inUse looks at a single-node disk that a live pod holds and another waits for.
-func inUse(c *Cluster, d cluster.Disk, holder, waiter *topology.Pod) []Finding {
-	if waiter == nil {
-		return nil
-	}
-	f := stuck(DiskInUse, diskRef(d), fmt.Sprintf("%s serves one %s at a time, and pod %s on %s is using it.",
-		capital(diskText(d)), unitOfSharing(c, d), holder.Name, holder.Node))
-	w := c.WorkloadOf(waiter)
-	switch {
-	case w != c.WorkloadOf(holder):
-		if d.Volume != nil && disjoint(c.VolumesOfPod(holder), c.VolumesOfPod(waiter)) {
-			f = f.with("Two PersistentVolumes name the same disk, " + d.Handle + ".")
-		}
-		f = f.fix(Step{Text: fmt.Sprintf("Stop %s, or give %s a claim of its own.", c.WorkloadOf(holder), w)})
-		if unitOfSharing(c, d) == "node" {
-			f = f.fix(editByHand(c, waiter, "Keep the two on one node, with podAffinity on kubernetes.io/hostname.")...)
-		}
-	case w.Kind == cluster.KindDeployment && w.Replicas() <= 1:
-		f = f.with("The rolling update keeps the old pod until the new one is ready, and the new one waits for the old one's disk.").
-			fix(recreateStrategy(c, w))
-	default:
-		f = f.with(fmt.Sprintf("The replicas of %s share the one claim.", w)).fix(oneReplica(c, w)...).fix(claimEach())
-	}
-	return []Finding{f}
-}
-
-func unitOfSharing(c *Cluster, d cluster.Disk) string {
-	if d.Volume != nil && onePod(c.ClaimObject(d.Volume.Claim)) {
-		return "pod"
-	}
-	return "node"
-}
-
-func onePod(claim *v1.PersistentVolumeClaim) bool {
-	return claim != nil && slices.Contains(claim.Spec.AccessModes, v1.ReadWriteOncePod)
-}
-
-func recreateStrategy(c *Cluster, w *cluster.Workload) Step {
-	return Step{"Stop the old pod before the new one starts.",
-		c.patch(workloadRef(w), "spec.strategy", map[string]any{"type": "Recreate", "rollingUpdate": nil})}
-}
-
-func oneReplica(c *Cluster, w *cluster.Workload) Fix {
-	return Fix{{"Run one replica.", c.on("scale", workloadRef(w), "--replicas=1")}}
-}
-
-func claimEach() Step {
-	return Step{Text: "Give each replica its own claim, with a StatefulSet's volumeClaimTemplates, or use ReadWriteMany storage."}
-}
-
 // attaching looks at a disk that nothing else holds, on the node of the pod that waits for it.
 func attaching(c *Cluster, d cluster.Disk, pod *topology.Pod) []Finding {
 	attachment := c.AttachmentOn(pod.Node, d)
@@ -206,41 +160,6 @@ func attaching(c *Cluster, d cluster.Disk, pod *topology.Pod) []Finding {
 		fmt.Sprintf("%s is being attached to %s.", capital(diskText(d)), pod.Node)), attachment)}
 }
 
-func attachFailing(c *Cluster, d cluster.Disk, attachment *topology.Attachment, pod *topology.Pod) Finding {
-	failure := fmt.Sprintf("attaching it to %s fails: %s", located(c, attachment.Node), excerpt(attachment.AttachError.Message))
-	if d.Volume != nil && lacksAffinity(c, d.Volume) && mayBeElsewhere(c, d.Volume, attachment.Node) {
-		f := stuck(PVNoAffinity, volumeRef(d.Volume), fmt.Sprintf("PV %s (%s) has no node affinity, and %s", d.Volume.Name, diskText(d), failure)).
-			with("Without affinity the scheduler does not know the disk's zone. If the error is about something else, fix that first.")
-		return f.fix(append(addAffinity(c, d.Volume), reschedule(c, pod)...)...)
-	}
-	f := stuck(AttachFailing, diskRef(d), fmt.Sprintf("%s cannot be used: %s", capital(diskText(d)), failure)).
-		with("The attacher tries again, at least every 5m. That helps only if the cause passes.")
-	if limit := overAttachLimit(c, attachment); limit != "" {
-		f = f.with(limit)
-	}
-	if d.Volume != nil && d.Volume.Affinity == nil && !lacksAffinity(c, d.Volume) {
-		f = f.with("PV " + d.Volume.Name + " has no node affinity: if its disk is tied to a zone, the scheduler does not know.")
-	}
-	return f.fix(Step{Text: "Fix what the error names, for disk " + d.Handle + " of driver " + d.Driver + "."})
-}
-
-func overAttachLimit(c *Cluster, attachment *topology.Attachment) string {
-	driver := c.DriverOn(attachment.Node, attachment.Driver)
-	if driver == nil || driver.Allocatable == nil || driver.Allocatable.Count == nil {
-		return ""
-	}
-	attached := 0
-	for _, other := range c.AttachmentsOn(attachment.Node) {
-		if other.Driver == attachment.Driver && other.Attached {
-			attached++
-		}
-	}
-	if attached < int(*driver.Allocatable.Count) {
-		return ""
-	}
-	return fmt.Sprintf("%s already has %s, the driver's limit.", attachment.Node, count(attached, "disk"))
-}
-
 func detaching(c *Cluster, attachment *topology.Attachment) Finding {
 	d := c.DiskOf(attachment)
 	if attachment.DetachError == nil {
@@ -249,12 +168,12 @@ func detaching(c *Cluster, attachment *topology.Attachment) Finding {
 	}
 	f := stuck(DetachFailing, diskRef(d), fmt.Sprintf("Detaching %s from %s has been failing for %s: %s",
 		diskText(d), located(c, attachment.Node), age(c, attachment.Deleted), excerpt(attachment.DetachError.Message))).
-		with("The attacher tries again, at least every 5m. That helps only if the cause passes.").
+		with("csi-attacher tries again, at least every 5m. That helps only if the cause passes.").
 		fix(Step{Text: "Fix what the error names, or detach disk " + d.Handle + " in the cloud. The next try then succeeds."})
 	if c.Has(inventory.Node) && c.Node(attachment.Node) == nil {
 		f = f.with("The node no longer exists.").fix(
 			Step{Text: "Confirm in the cloud that the disk is attached to nothing. The next step skips the detach, and a disk on two machines is corrupted."},
-			Step{"Drop the attachment.", c.patch(ref{kind: "volumeattachment", name: attachment.Name}, "metadata.finalizers", nil)})
+			Step{Text: "Drop the attachment.", Command: c.patch(ref{kind: "volumeattachment", name: attachment.Name}, "metadata.finalizers", nil)})
 	}
 	return f
 }
@@ -268,7 +187,7 @@ func awaitAttacher(c *Cluster, f Finding, attachment *topology.Attachment) Findi
 	if f.Outlook == Waiting {
 		return f
 	}
-	return f.with("There is no error either, so the attacher may not be running.").
+	return f.with("There is no error either, so csi-attacher may not be running.").
 		fix(Step{Text: "Read the logs of csi-attacher, in the controller pod of " + attachment.Driver + "."})
 }
 
@@ -285,4 +204,58 @@ func unusedAttachment(c *Cluster, attachment *topology.Attachment) []Finding {
 		return gaps
 	}
 	return []Finding{leftAttached(c, attachment, node, nil)}
+}
+
+var (
+	// Drivers word these differently, and their gRPC codes do not tell.
+	nodeFull = regexp.MustCompile(`(?i)(AttachmentLimitExceeded|(attach(ment)?|volume|disk)s? limit|max(imum)?.{0,40}(disk|volume|attachment|device)|` +
+		`at most \d+ .{0,20}(disk|volume)|too many .{0,20}(disk|volume|attachment)|no (free|more|available) .{0,20}(device|slot|lun|name)|more than \d+ (disk|volume))`)
+	notFound = regexp.MustCompile(`(?i)(not ?found|(could|can) ?not (be )?(find|found)|does not exist|no such (disk|volume|file))`)
+)
+
+func attachFailing(c *Cluster, d cluster.Disk, attachment *topology.Attachment, pod *topology.Pod) Finding {
+	message := attachment.AttachError.Message
+	failure := fmt.Sprintf("attaching it to %s fails: %s", located(c, attachment.Node), excerpt(message))
+	full := nodeFull.MatchString(message) || atAttachLimit(c, attachment)
+	switch {
+	case d.Volume == nil || full:
+	case restored(c, d.Volume) && notFound.MatchString(message):
+		return restoredWithoutDisk(c, d.Volume, capital(failure))
+	case lacksAffinity(c, d.Volume) && mayBeElsewhere(c, d.Volume, attachment.Node):
+		return stuck(PVNoAffinity, volumeRef(d.Volume), fmt.Sprintf("PV %s (%s) has no node affinity, and %s", d.Volume.Name, diskText(d), failure)).
+			with("Without affinity the scheduler does not know the disk's zone. If the error is about something else, fix that first.").
+			fix(append(addAffinity(c, d.Volume), reschedule(c, pod)...)...)
+	}
+	f := stuck(AttachFailing, diskRef(d), fmt.Sprintf("%s cannot be used: %s", capital(diskText(d)), failure))
+	if node := c.Node(pod.Node); full && node != nil {
+		cordon := onNode(node, oneCommand, Step{}, func(n *v1.Node) { n.Spec.Unschedulable = true })
+		cordon.steps = offItsNode(c, pod, "Move the pod to another node, which has room.")
+		remedies := []remedy{cordon}
+		if len(try(c, pod, cordon)) == 0 {
+			remedies = each(addNode(c, pod, refusalsOf(c, c.Fit(pod), pod)), func(r remedy) remedy { return r.and(cordon) })
+		}
+		if f.Fixes = working(c, pod, remedies...); namesNode(c, pod) {
+			f.Fixes = []Fix{dropNodeName(c, pod)}
+		}
+		return f.with(node.Name+" is full: it can take no more disks, whatever its CSINode says. Boot disks, network interfaces and disks from outside Kubernetes may count too.",
+			"So that it does not recur, have the driver report a lower limit: most have a flag for that.")
+	}
+	f = f.with("csi-attacher tries again, at least every 5m. That helps only if the cause passes.")
+	if d.Volume != nil && d.Volume.Affinity == nil && !lacksAffinity(c, d.Volume) {
+		f = f.with("PV " + d.Volume.Name + " has no node affinity: if its disk is tied to a zone, the scheduler does not know.")
+	}
+	if notFound.MatchString(message) {
+		return f.fix(Step{Text: "See in the cloud whether disk " + d.Handle + " and the machine exist, in the account and region that driver " + d.Driver +
+			" uses. A PV that was copied or restored from another cluster does not bring its disk."})
+	}
+	return f.fix(Step{Text: "Fix what the error names, for disk " + d.Handle + " of driver " + d.Driver + "."})
+}
+
+func atAttachLimit(c *Cluster, attachment *topology.Attachment) bool {
+	driver := c.DriverOn(attachment.Node, attachment.Driver)
+	if driver == nil || driver.Allocatable == nil || driver.Allocatable.Count == nil {
+		return false
+	}
+	attached := slices.DeleteFunc(slices.Clone(c.AttachmentsOn(attachment.Node)), func(a *topology.Attachment) bool { return a.Driver != attachment.Driver || !a.Attached })
+	return len(attached) >= int(*driver.Allocatable.Count)
 }

@@ -5,9 +5,11 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -38,13 +40,16 @@ func (c *Cluster) Check(namespace string) Audit {
 			results = append(results, lacks(c, inventory.Attachment)...)
 		}
 	}
-	unserved, unseen := driversWithoutSidecar(c)
-	findings, gaps := separate(c, slices.Concat(results, checkStorage(c, s), unserved))
+	results = slices.Concat(results, checkStorage(c, s), unfinishedMoves(c, func(m move.Move) bool { return s.covers(m.Namespace) }))
+	for _, driver := range driversInUse(c) {
+		results = append(results, driverRisks(c, driver)...)
+	}
+	findings, gaps := separate(c, results)
 	if c.Inventory.Live && namespace != "" && len(c.Inventory.OfKind(inventory.Namespace, "")) > 0 && cluster.Object[*v1.Namespace](c.View, "", namespace) == nil {
 		gaps = append(gaps, Gap{What: "namespace " + namespace, Why: "it does not exist", Needed: true})
 	}
-	findings = merge(findings)
-	return Audit{Namespace: namespace, Zones: zoneLines(c, s), Findings: withoutRepeats(findings, findings), NotChecked: append(gaps, unseen...)}
+	findings = merge(byCause(findings))
+	return Audit{Namespace: namespace, Zones: zoneLines(c, s), Findings: finish(c, withoutRepeats(findings, findings)), NotChecked: gaps}
 }
 
 // scope is the namespace that is audited, or "" for all.
@@ -63,7 +68,7 @@ func checkWorkload(c *Cluster, w *cluster.Workload) []Finding {
 	for _, pod := range w.Pods {
 		findings = append(findings, allOf(lacksStorageOf, storageBlockers, runningPodRisks)(c, pod)...)
 	}
-	return append(findings, allOf(missingPods, workloadRisks)(c, w)...)
+	return append(findings, allOf(firstOf(workloadHeldByMove, missingPods), workloadRisks)(c, w)...)
 }
 
 // storageBlockers leaves out what a pod's containers do, and an orderly shutdown. A pod that is late to start its first
@@ -106,48 +111,25 @@ func checkStorage(c *Cluster, s scope) []Finding {
 	}
 	for _, volume := range sortedVolumes(c) {
 		phase := c.VolumeObject(volume.Name).Status.Phase
-		if s.covers(volume.Claim.Namespace) && phase != v1.VolumeReleased && phase != v1.VolumeFailed && c.Has(inventory.Node) {
+		if s.covers(volume.Claim.Namespace) && phase != v1.VolumeReleased && phase != v1.VolumeFailed && c.Has(inventory.Node) && !inMove(c, volume.Claim) {
 			findings = append(findings, volumeRisks(c, volume)...)
 		}
 	}
 	for _, claim := range slices.SortedFunc(c.Claims(), func(a, b *topology.Claim) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	}) {
-		if s.covers(claim.Namespace) && !claim.Terminating && len(c.PodsUsing(claim)) == 0 {
+		if s.covers(claim.Namespace) && !claim.Terminating && len(c.PodsUsing(claim)) == 0 && !inMove(c, claim.Key()) {
 			findings = append(findings, asRisks(whyUnbound(c, claim, nil))...)
 		}
 	}
 	for _, class := range slices.SortedFunc(c.Classes(), func(a, b *topology.Class) int { return cmp.Compare(a.Name, b.Name) }) {
-		findings = append(findings, classRisks(c, class)...)
+		if _, temporary := cluster.Object[*storagev1.StorageClass](c.View, "", class.Name).Labels[move.Label]; !temporary {
+			findings = append(findings, classRisks(c, class)...)
+		}
 	}
 	return findings
 }
 
 func sortedVolumes(c *Cluster) []*topology.Volume {
 	return slices.SortedFunc(c.Volumes(), func(a, b *topology.Volume) int { return cmp.Compare(a.Name, b.Name) })
-}
-
-// withoutRepeats drops the findings that only repeat, or foretell, one of the outages among the others.
-func withoutRepeats(findings, others []Finding) []Finding {
-	type mention struct {
-		id   ID
-		name string
-	}
-	down := map[mention]bool{}
-	for _, f := range others {
-		for _, name := range append([]string{f.Namespace + "/" + f.Subject}, f.Pods...) {
-			down[mention{f.ID, name}] = down[mention{f.ID, name}] || f.Severity == Down
-		}
-	}
-	foretells := map[ID][]ID{
-		ToleratesFence: {PodToleratesFence},
-		HasFinalizer:   {PodFinalizer},
-		SharedDisk:     {DiskInUse},
-		NoSpareNode:    {PodInWrongZone, DriverNotOnNode},
-	}
-	return slices.DeleteFunc(findings, func(f Finding) bool {
-		return f.Severity != Down && (down[mention{f.ID, f.Namespace + "/" + f.Subject}] || slices.ContainsFunc(foretells[f.ID], func(id ID) bool {
-			return slices.ContainsFunc(f.Pods, func(pod string) bool { return down[mention{id, pod}] })
-		}))
-	})
 }

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
 
@@ -24,11 +26,11 @@ type hazard struct {
 	says     string
 }
 
-func (w *world) secondReplica(node string) {
+func (w *world) secondReplica(node string) *v1.Pod {
 	w.set.Spec.Replicas = new(int32(2))
 	_, volume := w.addDisk("data-db-1", node[:1])
-	owned(w.addPod("db-1", node, "data-db-1"), "StatefulSet", "db")
 	w.attach(volume, node)
+	return owned(w.addPod("db-1", node, "data-db-1"), "StatefulSet", "db")
 }
 
 func hazards() []hazard {
@@ -52,7 +54,7 @@ func hazards() []hazard {
 			w.volume.Spec.NodeAffinity.Required = selector(v1.LabelFailureDomainBetaZone, "a")
 			w.nodes["a1"].Labels[v1.LabelFailureDomainBetaZone], w.nodes["a2"].Labels[v1.LabelFailureDomainBetaZone] = "a", "a"
 		}, PVAffinityOutdated, Risk, "missing from a3"},
-		{"unused disk in an empty zone", func(w *world) { w.addDisk("old", "c") }, ZoneNoNode, Risk, "Claim old is there"},
+		{"unused disk in an empty zone", func(w *world) { w.addDisk("old", "c") }, ZoneNoNode, Risk, "PVC old is there"},
 		{"keyless toleration", func(w *world) { w.tolerate(v1.Toleration{Operator: v1.TolerationOpExists}) }, ToleratesFence, Risk, "with no key"},
 		{"toleration from admission", func(w *world) {
 			w.pod.Spec.Tolerations = []v1.Toleration{{Operator: v1.TolerationOpExists, Effect: v1.TaintEffectNoExecute}}
@@ -81,6 +83,32 @@ func hazards() []hazard {
 			add(w, &storagev1.CSIDriver{ObjectMeta: meta("", "other.example.com")})
 			w.addLease("kube-system", "csi-zonekeeper-other-example-com", "controller_1")
 		}, NoZonekeeper, Note, driver},
+		{"pinned, with no sidecar", func(w *world) {
+			w.class.Annotations = map[string]string{"zonekeeper/placement": "pin"}
+			w.remove(w.sidecar)
+		},
+			ClassNotPinned, Risk, "No csi-zonekeeper runs"},
+		{"pinned, with the sidecar bypassed", func(w *world) {
+			w.sidecar.Spec.Containers[0].Args = append(w.sidecar.Spec.Containers[0].Args, "--csi-address=/csi/csi.sock")
+			w.sidecar.Spec.Containers = append(w.sidecar.Spec.Containers, v1.Container{Name: "provisioner", Image: "sig-storage/csi-provisioner:v5", Args: []string{"--csi-address=/csi/csi.sock"}})
+			w.sidecar.Spec.Volumes = []v1.Volume{{Name: "sockets", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}}}}
+			for i := range w.sidecar.Spec.Containers {
+				w.sidecar.Spec.Containers[i].VolumeMounts = []v1.VolumeMount{{Name: "sockets", MountPath: "/csi"}}
+			}
+		}, ClassNotPinned, Risk, "provisioner dials the driver directly"},
+		{"the only attacher never moves", func(w *world) { w.sidecar.Spec.Tolerations = []v1.Toleration{{Operator: v1.TolerationOpExists}} }, OnlyAttacher, Risk, "two replicas"},
+		{"a node plugin that a fence evicts", func(w *world) {
+			w.addNodePlugin(v1.Toleration{Operator: v1.TolerationOpExists, Effect: v1.TaintEffectNoSchedule})
+		},
+			NodePluginEvicted, Risk, `{"key":"node.kubernetes.io/out-of-service","operator":"Exists"}`},
+		{"a stale mount after an unattended failover", func(w *world) {
+			w.failOver()
+			w.addLease(v1.NamespaceNodeLease, "a1", "a1")
+			w.addNode("a3")
+			w.pod.Spec.NodeName, w.attachment.Spec.NodeName = "a2", "a2"
+		}, NodeNotClean, Risk, "Reboot a1"},
+		{"a move that was not finished", func(w *world) { w.beginMove(move.Moved) }, MoveUnfinished, Note, "kubectl zonekeeper move pvc/data-db-0 -n shop --finish"},
+		{"a move that has taken the pod away", func(w *world) { w.beginMove(move.Copying); w.remove(w.pod, w.attachment) }, MoveUnfinished, Down, "--rollback"},
 		{"taint left on", func(w *world) { w.taint("b1", evacuation.Taint(v1.TaintEffectNoExecute)) }, FenceLeftOn, Down, "kubectl zonekeeper unfence b1"},
 		{"unused attachment on a dead node", func(w *world) { _, v := w.addDisk("old", "b"); w.attach(v, "b1"); w.kill("b1") }, AttachmentOnDeadNode, Down, "No pod there uses it"},
 		{"unused disk fails to detach from a deleted node", func(w *world) {
@@ -89,7 +117,7 @@ func hazards() []hazard {
 			attachment.DeletionTimestamp, attachment.Status.DetachError = new(ago(time.Hour)), &storagev1.VolumeError{Message: "no such machine"}
 		}, DetachFailing, Down, "Confirm in the cloud"},
 		{"pod was never made", func(w *world) { w.remove(w.pod, w.attachment) }, PodNotCreated, Down, "has 0 of its 1 pod"},
-		{"held for a pod", func(w *world) { w.unbind(); w.remove(w.set, w.pod); w.class.VolumeBindingMode = nil }, ClaimHeld, Note, "no pod uses the claim yet"},
+		{"held for a pod", func(w *world) { w.unbind(); w.remove(w.set, w.pod); w.class.VolumeBindingMode = nil }, ClaimHeld, Note, "no pod uses the"},
 		{"diskless pod that fits nowhere", func(w *world) { request(w.addPod("web", ""), "64") }, NoEligibleNode, Down, "too little cpu"},
 	}
 }
@@ -110,17 +138,18 @@ func TestCheckFindsEachHazardAlone(t *testing.T) {
 
 func TestCheckRaisesNoFalseAlarm(t *testing.T) {
 	for name, arrange := range map[string]func(*world){
-		"as it is":                     func(*world) {},
-		"replicas in two zones":        func(w *world) { w.secondReplica("b1") },
-		"a dead node that holds none":  func(w *world) { w.kill("b1"); owned(w.addPod("agent", "b1"), "DaemonSet", "agent") },
-		"a fenced node that is clean":  func(w *world) { w.fence("b1") },
-		"a cordon under a running pod": func(w *world) { w.nodes["a1"].Spec.Unschedulable = true },
+		"as it is":                         func(*world) {},
+		"replicas in two zones":            func(w *world) { w.secondReplica("b1") },
+		"a dead node that holds none":      func(w *world) { w.kill("b1"); owned(w.addPod("agent", "b1"), "DaemonSet", "agent") },
+		"a fenced node that is clean":      func(w *world) { w.fence("b1") },
+		"a cordon under a running pod":     func(w *world) { w.nodes["a1"].Spec.Unschedulable = true },
+		"a node plugin that tolerates all": func(w *world) { w.addNodePlugin(v1.Toleration{Operator: v1.TolerationOpExists}) },
 		"a regional disk": func(w *world) {
 			w.remove(w.nodes["a2"])
 			w.volume.Spec.NodeAffinity.Required = selector(zoneKey, "a", "b")
 		},
 		"an Immediate class under pin":  func(w *world) { w.class.VolumeBindingMode = nil },
-		"a claim that waits for a pod":  func(w *world) { w.unbind(); w.remove(w.set, w.pod) },
+		"a PVC that waits for a pod":    func(w *world) { w.unbind(); w.remove(w.set, w.pod) },
 		"a set scaled to zero":          func(w *world) { w.set.Spec.Replicas = new(int32(0)); w.remove(w.pod, w.attachment) },
 		"a finished pod on a dead node": func(w *world) { w.addPod("job", "b1", "data-db-0").Status.Phase = v1.PodSucceeded; w.kill("b1") },
 		"an orderly shutdown":           func(w *world) { terminate(w.pod, -time.Second) },
@@ -186,6 +215,35 @@ func TestCheckGivesOneFindingForOneCause(t *testing.T) {
 	}
 	if other := w.cluster().Check("other").Findings; len(other) > 0 {
 		t.Errorf("another namespace got:\n%s", words(other))
+	}
+}
+
+func TestCheckBlamesAClassOnceForAllItsDisks(t *testing.T) {
+	w := newWorld()
+	w.class.VolumeBindingMode, w.class.Annotations = nil, map[string]string{"zonekeeper/placement": "off"}
+	for i, zones := range []string{"ab", "ba", "ab"} {
+		name := fmt.Sprint("web-", i)
+		w.addDisk(name, zones[:1])
+		pod := w.addPod(name, "", name)
+		inZone(zones[1:])(&pod.Spec)
+		pod.Status.Phase = v1.PodPending
+	}
+
+	findings := w.cluster().Check("").Findings
+
+	if len(findings) != 1 || findings[0].Subject != "sc/zonal" || len(findings[0].Pods) != 3 {
+		t.Errorf("want sc/zonal with three pods, got:\n%s", words(findings))
+	}
+}
+
+func TestCheckNamesAZoneWithNoSpareOnce(t *testing.T) {
+	w := newWorld()
+	w.remove(w.nodes["a2"])
+	w.addDisk("cache", "a")
+	w.addPod("cache", "a1", "cache")
+
+	if findings := w.cluster().Check("").Findings; len(findings) != 1 || findings[0].Subject != "zone/a" || len(findings[0].Pods) != 2 {
+		t.Errorf("want zone/a with two pods, got:\n%s", words(findings))
 	}
 }
 

@@ -2,24 +2,47 @@ package diagnose
 
 import (
 	"fmt"
-
-	"k8s.io/apimachinery/pkg/util/sets"
+	"slices"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
-	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
 
 func pinStep(c *Cluster, class *topology.Class) Step {
-	return Step{"Have csi-zonekeeper place its disks.", c.on("annotate", classRef(class.Name), "--overwrite %s", policy.PlacementKey+"=pin")}
+	return Step{Text: "Have csi-zonekeeper put the disks of StorageClass " + class.Name + " where their pods run.", Command: c.on("annotate", classRef(class.Name), "--overwrite %s", policy.PlacementKey+"=pin")}
 }
 
-// proxied reports whether a class's calls may pass through csi-zonekeeper. One outside the cluster shows only by its records.
+// proxied reports whether a class's calls may pass through csi-zonekeeper.
 func proxied(c *Cluster, class *topology.Class) bool {
+	return c.controllers.Of(class.Driver).WhyNotPinning() == "" || runsOutside(c, class.Driver)
+}
+
+// pins reports whether csi-zonekeeper puts a class's new disks where their pods can run.
+func pins(c *Cluster, class *topology.Class) bool {
+	classPolicy, _ := policyOf(c, class)
+	return classPolicy.Placement == policy.PlacementPin && (!class.Immediate || classPolicy.Immediate != policy.ImmediateAllow) && proxied(c, class)
+}
+
+func classNotPinned(c *Cluster, class *topology.Class) []Finding {
+	if classPolicy, _ := policyOf(c, class); classPolicy.Placement != policy.PlacementPin || proxied(c, class) {
+		return nil
+	}
 	d := c.controllers.Of(class.Driver)
-	return d.WhyNotPinning() == "" || d.Mode() == controller.Absent && hasRecords(c, class)
+	f := classRef(class.Name).finding(ClassNotPinned, Risk, "StorageClass "+class.Name+" asks for pinning, and its disks are not pinned. "+d.WhyNotPinning())
+	f.shared = &sharedCause{
+		key: class.Driver, subject: driverRef(class.Driver), details: []string{"StorageClass " + class.Name},
+		summary: "These StorageClasses ask for pinning, and their disks are not pinned. " + d.WhyNotPinning(),
+	}
+	if slices.ContainsFunc(sortedKeys(class.Parameters), policy.IsKey) && d.Mode() != controller.Down && d.Mode() != controller.Proxy {
+		f = f.with("Its zonekeeper/ parameters now reach the driver, and most drivers then refuse every new PVC.")
+	}
+	step := Step{Text: "See what is wrong with csi-zonekeeper.", Command: c.kubectl("zonekeeper status")}
+	if d.Mode() != controller.Down && d.Mode() != controller.Proxy {
+		step.Text = "Pass the driver's manifest through kubectl zonekeeper inject, as every upgrade of the driver must. Then confirm that the calls pass through."
+	}
+	return []Finding{f.fix(step)}
 }
 
 func policyOf(c *Cluster, class *topology.Class) (policy.Policy, error) {
@@ -27,21 +50,19 @@ func policyOf(c *Cluster, class *topology.Class) (policy.Policy, error) {
 }
 
 func immediateClass(c *Cluster, class *topology.Class) []Finding {
-	if !class.Immediate || !c.Attachable(class.Driver) {
-		return nil
-	}
 	classPolicy, _ := policyOf(c, class)
-	pins := proxied(c, class) && classPolicy.Placement == policy.PlacementPin
-	if !c.Zonal(class.Driver) {
+	switch {
+	case !class.Immediate || !c.Attachable(class.Driver):
+		return nil
+	case !c.Zonal(class.Driver):
 		return lacks(c, inventory.Registration)
-	}
-	if pins && classPolicy.Immediate != policy.ImmediateAllow || !choosesZone(c, class, classPolicy) {
+	case pins(c, class) || !choosesZone(c, class, classPolicy):
 		return nil
 	}
 	f := classRef(class.Name).finding(ImmediateClass, Risk,
-		"Class "+class.Name+" binds Immediate: a disk's zone is chosen without regard to its pod, or to the pod's other disks.").
-		fix(Step{Text: "Create the class again with volumeBindingMode: WaitForFirstConsumer. Existing volumes are not affected."})
-	if proxied(c, class) && !pins {
+		"StorageClass "+class.Name+" binds Immediate: a disk's zone is chosen without regard to its pod, or to the pod's other disks.").
+		fix(fixClass(c, class, nil).steps...)
+	if proxied(c, class) && classPolicy.Placement != policy.PlacementPin {
 		f = f.fix(pinStep(c, class))
 	}
 	return []Finding{f}
@@ -56,16 +77,7 @@ func classInAudit(c *Cluster, class *topology.Class) []Finding {
 		return nil
 	}
 	return []Finding{classRef(class.Name).finding(ClassInAudit, Note,
-		"Class "+class.Name+" is in audit: csi-zonekeeper reports misplaced disks, and changes nothing.").fix(pinStep(c, class))}
-}
-
-func hasRecords(c *Cluster, class *topology.Class) bool {
-	for claim := range c.Claims() {
-		if _, recorded := placement.RecordedZone(claim); recorded && claim.Class == class.Name {
-			return true
-		}
-	}
-	return false
+		"StorageClass "+class.Name+" is in audit: csi-zonekeeper reports misplaced disks, and changes nothing.").fix(pinStep(c, class))}
 }
 
 // choosesZone reports whether a class's disks can end up in one of several zones.
@@ -85,26 +97,6 @@ func invalidClass(c *Cluster, class *topology.Class) []Finding {
 	if err == nil {
 		return nil
 	}
-	return []Finding{classRef(class.Name).finding(ClassInvalid, Risk, fmt.Sprintf("csi-zonekeeper refuses every new claim of %v.", err)).
-		fix(Step{"Correct it. An annotation can be edited, and overrides a parameter of the same key.", c.on("edit", classRef(class.Name), "")})}
-}
-
-// driversWithoutSidecar reports the drivers of zonal disks that have no csi-zonekeeper, and names those for which that cannot be told.
-func driversWithoutSidecar(c *Cluster) (findings []Finding, gaps []Gap) {
-	inUse := sets.New[string]()
-	for volume := range c.Volumes() {
-		inUse.Insert(volume.Driver)
-	}
-	for _, driver := range sets.List(inUse) {
-		switch d := c.controllers.Of(driver); {
-		case !c.Zonal(driver) || d.Runs():
-		case d.Mode() == controller.Unknown:
-			gaps = append(gaps, Gap{What: "whether csi-zonekeeper runs for " + driver, Why: "the driver's pods are not in the input"})
-		default:
-			findings = append(findings, ref{kind: "csidriver", name: driver}.finding(NoZonekeeper, Note,
-				"No csi-zonekeeper runs for "+driver+", so Kubernetes alone places and moves its disks.").
-				fix(Step{"Add it to the driver's controller, or run it standalone.", "kubectl zonekeeper inject --help"}))
-		}
-	}
-	return findings, gaps
+	return []Finding{classRef(class.Name).finding(ClassInvalid, Risk, fmt.Sprintf("csi-zonekeeper refuses every new PVC of %v.", err)).
+		fix(Step{Text: "Correct it. An annotation can be edited, and overrides a parameter of the same key.", Command: c.on("edit", classRef(class.Name), "")})}
 }

@@ -5,9 +5,12 @@
 package diagnose
 
 import (
+	"sync"
+
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
 )
 
 // Cluster is what every rule reads.
@@ -15,12 +18,21 @@ type Cluster struct {
 	*cluster.View
 	shell
 	controllers *controller.Controllers
+	moves       []move.Move
+	// unreadable is about the records of moves that could not be read.
+	unreadable error
+	planner    func() *move.Planner
 }
 
 // New indexes an inventory. The flags, already quoted, are added to every suggested command.
 func New(inv *inventory.Inventory, flags ...string) *Cluster {
 	c := &Cluster{View: cluster.New(inv), shell: shell{flags}}
 	c.controllers = controller.Find(inv, c.Snapshot())
+	c.moves, c.unreadable = move.List(inv)
+	c.planner = sync.OnceValue(func() (planner *move.Planner) {
+		c.Try(func(t *cluster.Trial) { planner = move.NewPlanner(inv, t.Snapshot()) }) // It changes its snapshot while it thinks.
+		return planner
+	})
 	return c
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -51,7 +52,7 @@ type Explanation struct {
 	Outlook Outlook `json:"outlook"`
 	// WaitSeconds is set where timers decide every finding.
 	WaitSeconds int `json:"waitSeconds,omitempty"`
-	// Status has a line for each pod or claim.
+	// Status has a line for each pod or PVC.
 	Status []string `json:"status"`
 	// Findings are what holds it up now, and Risks what would at the next failure.
 	Findings   []Finding `json:"findings"`
@@ -68,14 +69,17 @@ func (c *Cluster) Explain(target Target, namespace string) (Explanation, error) 
 	e := Explanation{Subject: about.String(), Namespace: about.namespace, Outlook: Healthy, Status: []string{}}
 	key := types.NamespacedName{Namespace: about.namespace, Name: about.name}
 	var pods []*topology.Pod
-	switch about.kind {
-	case cluster.KindPod:
+	moves := unfinishedMoves(c, func(m move.Move) bool { return concerns(c, m, about) })
+	switch held := slices.DeleteFunc(slices.Clone(moves), func(f Finding) bool { return f.Severity != Down }); {
+	case len(held) > 0 && (about.kind == kindClaim || about.kind == cluster.KindPod && c.Pod(key) == nil):
+		e.Findings = held
+	case about.kind == cluster.KindPod:
 		pods = []*topology.Pod{c.Pod(key)}
-	case kindClaim:
+	case about.kind == kindClaim:
 		pods = explainClaim(c, &e, c.Claim(key))
 	default:
 		w := c.Workload(about.kind, about.namespace, about.name)
-		pods, e.Findings = current(w.Pods), missingPods(c, w)
+		pods, e.Findings = current(w.Pods), firstOf(workloadHeldByMove, missingPods)(c, w)
 		if w.Template != nil {
 			e.Status = append(e.Status, fmt.Sprintf("%s asks for %s.", w, count(w.Replicas(), "pod")))
 		}
@@ -83,16 +87,17 @@ func (c *Cluster) Explain(target Target, namespace string) (Explanation, error) 
 	for _, pod := range pods {
 		found := allOf(lacksStorageOf, blockers)(c, pod)
 		e.Status, e.Findings = append(e.Status, podStatus(c, pod)), append(e.Findings, found...)
-		if said := condition(c.PodObject(pod), v1.PodScheduled).Message; !slices.ContainsFunc(found, func(f Finding) bool { return !isGap(f) }) && pod.Node == "" && said != "" {
+		if said := cluster.Condition(c.PodObject(pod), v1.PodScheduled).Message; !slices.ContainsFunc(found, func(f Finding) bool { return !isGap(f) }) && pod.Node == "" && said != "" {
 			e.Status = append(e.Status, "The scheduler last said "+excerpt(said)+".")
 		}
 	}
+	moves = slices.DeleteFunc(moves, func(f Finding) bool { return f.Severity == Down || isGap(f) })
 	if about.kind != cluster.KindPod {
 		e.Findings = slices.DeleteFunc(e.Findings, func(f Finding) bool { return f.Severity == Note && f.Outlook == Stuck })
 	}
 	e.Findings, e.NotChecked = separate(c, e.Findings)
-	e.Findings = merge(e.Findings)
-	e.Risks = withoutRepeats(merge(risksOf(c, pods)), e.Findings)
+	e.Findings = finish(c, merge(e.Findings))
+	e.Risks = finish(c, withoutRepeats(merge(append(moves, risksOf(c, pods)...)), e.Findings))
 	e.judge()
 	return e, nil
 }
@@ -163,6 +168,13 @@ func allOfKind(c *Cluster, kind string) []ref {
 	for _, object := range c.Inventory.OfKind(kindsOfTarget()[kind], "") {
 		refs = append(refs, ref{kind, object.GetNamespace(), object.GetName()})
 	}
+	for _, m := range c.moves { // A move takes its pods and PVCs away for a while.
+		for _, name := range map[string][]string{cluster.KindPod: m.Pods, kindClaim: m.Claims()}[kind] {
+			if r := (ref{kind, m.Namespace, name}); m.Down() && !slices.Contains(refs, r) {
+				refs = append(refs, r)
+			}
+		}
+	}
 	for _, w := range c.Workloads() {
 		if w.Kind == kind && !w.Bare() && w.Template == nil { // Only its pods are known.
 			refs = append(refs, workloadRef(w))
@@ -177,11 +189,11 @@ func kindsOfTarget() map[string]inventory.Kind {
 	}
 }
 
-// explainClaim adds what concerns the claim alone, and returns its pods.
+// explainClaim adds what concerns the PVC alone, and returns its pods.
 func explainClaim(c *Cluster, e *Explanation, claim *topology.Claim) []*topology.Pod {
 	pods := current(c.PodsUsing(claim))
 	volume := c.Volume(claim.Volume)
-	status := "Claim " + claim.Name + " is " + cmp.Or(string(c.ClaimObject(claim.Key()).Status.Phase), "not bound")
+	status := "PVC " + claim.Name + " is " + cmp.Or(string(c.ClaimObject(claim.Key()).Status.Phase), "not bound")
 	if volume != nil {
 		status += ": PV " + volume.Name + prefixed(", ", placeOf(c, volume))
 	}
@@ -209,7 +221,7 @@ func explainClaim(c *Cluster, e *Explanation, claim *topology.Claim) []*topology
 
 func awaitsConsumer(claim *topology.Claim) Finding {
 	f := claimRef(claim).finding(ClaimPending, Note,
-		fmt.Sprintf("Class %s binds WaitForFirstConsumer, so claim %s gets its disk when a pod uses it. That is normal.",
+		fmt.Sprintf("StorageClass %s binds WaitForFirstConsumer, so PVC %s gets its disk when a pod uses it. That is normal.",
 			claim.Class, claim.Name))
 	f.Outlook = Waiting
 	return f
@@ -237,7 +249,7 @@ func risksOf(c *Cluster, pods []*topology.Pod) []Finding {
 			seen[w] = true
 			risks = append(risks, workloadRisks(c, w)...)
 		}
-		if node := c.Node(pod.Node); node != nil && node.Ready && ready(c.PodObject(pod)) {
+		if node := c.Node(pod.Node); node != nil && node.Ready && cluster.Ready(c.PodObject(pod)) {
 			risks = slices.Concat(risks, runningPodRisks(c, pod), nodeRisks(c, node))
 			for _, volume := range c.VolumesOfPod(pod) {
 				risks = append(risks, volumeRisks(c, volume)...)

@@ -86,7 +86,8 @@ func TestNoPartialInputMakesAnOutageLookHealthy(t *testing.T) {
 			w := newWorld()
 			tc.arrange(w)
 			w.without(kind)
-			if e := explain(t, w, "db-0"); e.Outlook == Healthy {
+			// A countdown is no outage yet, and shows only through the class.
+			if e := explain(t, w, "db-0"); e.Outlook == Healthy && tc.want[0] != FailoverCountingDown {
 				t.Errorf("%s, without %s: healthy", tc.name, plural(kind))
 			}
 		}

@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -29,28 +28,36 @@ const (
 	AttachPending        ID = "attach-pending"
 	DetachPending        ID = "detach-pending"
 	DriverNotOnNode      ID = "driver-not-on-node"
+	NodePluginDown       ID = "node-plugin-down"
+	VolumeMountedTwice   ID = "volume-mounted-twice"
+	FailoverCountingDown ID = "failover-counting-down"
+	NodeNotClean         ID = "node-not-clean"
 )
 
 // Findings about where a pod can run.
 const (
-	ZoneNoNode          ID = "zone-no-node"
-	NoEligibleNode      ID = "no-eligible-node"
-	DisksInTwoZones     ID = "disks-in-two-zones"
-	SelectorConflict    ID = "selector-conflict"
-	SelectorAgainstDisk ID = "selector-against-disk"
-	PodInWrongZone      ID = "pod-in-wrong-zone"
-	PVNoAffinity        ID = "pv-no-affinity"
-	PVAffinityOutdated  ID = "pv-affinity-outdated"
-	PVAffinityUnmatched ID = "pv-affinity-unmatched"
-	NotScheduled        ID = "not-scheduled"
+	ZoneNoNode            ID = "zone-no-node"
+	NoEligibleNode        ID = "no-eligible-node"
+	DisksInTwoZones       ID = "disks-in-two-zones"
+	SelectorConflict      ID = "selector-conflict"
+	SelectorAgainstDisk   ID = "selector-against-disk"
+	PodInWrongZone        ID = "pod-in-wrong-zone"
+	PVNoAffinity          ID = "pv-no-affinity"
+	PVAffinityOutdated    ID = "pv-affinity-outdated"
+	PVAffinityUnmatched   ID = "pv-affinity-unmatched"
+	PVRestoredWithoutDisk ID = "pv-restored-without-disk"
+	NoStorageCapacity     ID = "no-storage-capacity"
+	NotScheduled          ID = "not-scheduled"
 )
 
-// Findings about claims, and about pods whose disks are in order.
+// Findings about PVCs, and about pods whose disks are in order.
 const (
 	ClaimMissing        ID = "claim-missing"
 	ClaimCannotBind     ID = "claim-cannot-bind"
 	ClaimHeld           ID = "claim-held"
 	ClaimPending        ID = "claim-pending"
+	ClassDriverMissing  ID = "class-driver-missing"
+	MoveUnfinished      ID = "move-unfinished"
 	SelectedNodeGone    ID = "selected-node-gone"
 	NodeNameSkipsBinder ID = "node-name-unbound-claim"
 	PodNotCreated       ID = "pod-not-created"
@@ -69,6 +76,9 @@ const (
 	ImmediateClass       ID = "immediate-class"
 	ClassInvalid         ID = "class-invalid"
 	ClassInAudit         ID = "class-in-audit"
+	ClassNotPinned       ID = "class-not-pinned"
+	OnlyAttacher         ID = "only-attacher"
+	NodePluginEvicted    ID = "node-plugin-evicted"
 	NoZonekeeper         ID = "no-zonekeeper"
 )
 
@@ -79,7 +89,7 @@ type Severity string
 const (
 	// Down is an outage now.
 	Down Severity = "down"
-	// Risk is an outage at the next failure, rollout or new claim.
+	// Risk is an outage at the next failure, rollout or new PVC.
 	Risk Severity = "risk"
 	// Note is advice, or work that is under way and not yet late.
 	Note Severity = "note"
@@ -126,6 +136,11 @@ type Finding struct {
 
 	// missing is set, and nothing else, where a rule could not tell.
 	missing missing
+	// shared is set where other findings may have the same cause.
+	shared *sharedCause
+	// complete adds what is slow to work out, once it is known that the finding is shown. triedFor is the pod that its fixes are for.
+	complete []func(Finding) Finding
+	triedFor *topology.Pod
 }
 
 // Fix is steps to take in order.
@@ -135,6 +150,10 @@ type Fix []Step
 type Step struct {
 	Text    string `json:"text"`
 	Command string `json:"command,omitempty"`
+	// Cost is what the step loses: uptime, data or a rule.
+	Cost string `json:"cost,omitempty"`
+	// NodeLabels are those that a node to be added must have, as key=value,key=value.
+	NodeLabels string `json:"nodeLabels,omitempty"`
 }
 
 func stuck(id ID, about ref, summary string) Finding {
@@ -178,50 +197,6 @@ func (f Finding) endsIn(wait time.Duration) Finding {
 	return f
 }
 
-// merge joins the findings that have one cause, and puts the worst first.
-func merge(findings []Finding) []Finding {
-	type cause struct {
-		id                          ID
-		namespace, subject, summary string
-	}
-	merged := []Finding{}
-	positions := map[cause]int{}
-	for _, f := range findings {
-		key := cause{f.ID, f.Namespace, f.Subject, f.Summary}
-		i, seen := positions[key]
-		if !seen {
-			positions[key] = len(merged)
-			f.Details, f.Pods = slices.Clone(f.Details), slices.Clone(f.Pods)
-			merged = append(merged, f)
-			continue
-		}
-		into := &merged[i]
-		into.Details, into.Pods = append(into.Details, f.Details...), append(into.Pods, f.Pods...)
-		into.WaitSeconds = max(into.WaitSeconds, f.WaitSeconds)
-		if f.Outlook != "" {
-			into.Outlook = into.Outlook.worse(f.Outlook)
-		}
-		if !into.Severity.AtLeast(f.Severity) {
-			into.Severity = f.Severity
-		}
-	}
-	for i := range merged {
-		merged[i].Details, merged[i].Pods = distinct(merged[i].Details), distinct(merged[i].Pods)
-	}
-	slices.SortStableFunc(merged, func(a, b Finding) int { return cmp.Compare(a.Severity.rank(), b.Severity.rank()) })
-	return merged
-}
-
-// distinct drops repeats in place, and keeps the order.
-func distinct(values []string) []string {
-	seen := make(map[string]bool, len(values))
-	return slices.DeleteFunc(values, func(v string) bool {
-		repeated := seen[v]
-		seen[v] = true
-		return repeated
-	})
-}
-
 // affecting adds pods to findings.
 func affecting(findings []Finding, pods ...*topology.Pod) []Finding {
 	for i := range findings {
@@ -243,5 +218,10 @@ func asRisks(findings []Finding) []Finding {
 // asOutage raises a finding that a pod is waiting on.
 func (f Finding) asOutage() Finding {
 	f.Severity, f.Outlook = Down, Stuck
+	return f
+}
+
+func (f Finding) later(complete func(Finding) Finding) Finding {
+	f.complete = append(slices.Clip(f.complete), complete)
 	return f
 }

@@ -27,6 +27,8 @@ type missing struct {
 	kind inventory.Kind
 	// namespace is one that a dump leaves out, and object something that other objects show to exist.
 	namespace, object string
+	// aside is a gap that is already in words.
+	aside Gap
 }
 
 // lacks returns nothing if a kind is known.
@@ -46,6 +48,14 @@ func lacksIn(c *Cluster, kind inventory.Kind, namespace string) []Finding {
 		return []Finding{{missing: missing{kind: kind, namespace: namespace}}}
 	}
 	return []Finding{{missing: missing{kind: kind}}}
+}
+
+// wants names an optional kind that would have said more, if it is not known.
+func wants(c *Cluster, kind inventory.Kind, loss string) []Finding {
+	if why, found := c.Inventory.Missing[kind]; found {
+		return []Finding{{missing: missing{aside: Gap{What: plural(kind) + " (" + loss + ")", Why: why}}}}
+	}
+	return nil
 }
 
 func leftOutOfDump(object string) []Finding { return []Finding{{missing: missing{object: object}}} }
@@ -101,10 +111,15 @@ func separate(c *Cluster, results []Finding) ([]Finding, []Gap) {
 		}
 	}
 	if namespaces.Len() > 0 {
-		gaps = append(gaps, Gap{What: "pods and claims in namespace " + list(sets.List(namespaces)), Why: "none in the dump", Needed: needed})
+		gaps = append(gaps, Gap{What: "pods and PVCs in namespace " + list(sets.List(namespaces)), Why: "none in the dump", Needed: needed})
 	}
 	if objects.Delete("").Len() > 0 {
 		gaps = append(gaps, Gap{What: list(sets.List(objects)), Why: "left out of the dump", Needed: true})
+	}
+	for _, f := range results {
+		if f.missing.aside != (Gap{}) && !slices.Contains(gaps, f.missing.aside) {
+			gaps = append(gaps, f.missing.aside)
+		}
 	}
 	return slices.DeleteFunc(results, isGap), gaps
 }

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -62,9 +63,9 @@ func fenceTaint(node *topology.Node) (v1.Taint, bool) {
 func fenceSteps(c *Cluster, node string) Fix {
 	taint := evacuation.Taint(v1.TaintEffectNoExecute)
 	return Fix{
-		{"See what fencing " + node + " would move.", c.kubectl("zonekeeper plan %s", node)},
+		{Text: "See what fencing " + node + " would move.", Command: c.kubectl("zonekeeper plan %s", node)},
 		{Text: "Make sure that the machine is off. I cannot tell, and fencing a running node can corrupt its disks."},
-		{"Fence it. Without this plugin, that is: " + c.kubectl("taint node %s %s", node, taint.ToString()), c.kubectl("zonekeeper fence %s", node)},
+		{Text: "Fence it. Without this plugin, that is: " + c.kubectl("taint node %s %s", node, taint.ToString()), Command: c.kubectl("zonekeeper fence %s", node)},
 	}
 }
 
@@ -118,7 +119,7 @@ func keptOnDownNode(c *Cluster, pod *topology.Pod, node *topology.Node) []Findin
 		if left, ends := evictedIn(c, pod, node); ends {
 			f = f.endsIn(left)
 		}
-		return []Finding{f.fix(Step{"Add the effect NoExecute.", c.kubectl("zonekeeper fence %s", node.Name)})}
+		return []Finding{f.fix(Step{Text: "Add the effect NoExecute.", Command: c.kubectl("zonekeeper fence %s", node.Name)})}
 	}
 	return []Finding{failoverUnderWay(c, node).with("Pod " + pod.Name + " is still there.")}
 }
@@ -154,21 +155,23 @@ func notFenced(c *Cluster, pod *topology.Pod, node *topology.Node) Finding {
 	if slices.ContainsFunc(node.Taints, func(t v1.Taint) bool { return t.Key == v1.TaintNodeOutOfService }) {
 		f = f.with("Its out-of-service taint has the effect PreferNoSchedule, which does not fence.")
 	}
+	switch optIn, _, asked := unattended(c, pod); {
+	case asked && optIn.Refusal != "":
+		f = f.with("Pod " + pod.Name + ": " + unattendedText(c, pod) + ".")
+	case asked:
+		f = f.with(cmp.Or(unattendedSummary(c, node.Name), "Unattended failover has not acted."))
+	}
 	if renewsLease(c, node) {
 		return f.with("Its kubelet is renewing its Lease, so the machine is running. Do not fence it as it is.").
-			fix(Step{"See why the kubelet reports that it is not Ready.", c.on("describe", nodeRef(node.Name), "")}).fix(fenceSteps(c, node.Name)...)
+			fix(Step{Text: "See why the kubelet reports that it is not Ready.", Command: c.on("describe", nodeRef(node.Name), "")}).fix(fenceSteps(c, node.Name)...)
 	}
 	return f.fix(fenceSteps(c, node.Name)...).fix(Step{Text: "Bring " + node.Name + " back."})
 }
 
-// renewsLease reports whether a node's kubelet has lately renewed its Lease, and has done so since the node went down.
+// renewsLease is only a hint, as it reads the node's clock. fence watches the Lease itself.
 func renewsLease(c *Cluster, node *topology.Node) bool {
-	lease := c.NodeLease(node.Name)
-	if lease == nil || lease.Spec.RenewTime == nil {
-		return false
-	}
-	renewed := lease.Spec.RenewTime.Time
-	return c.Since(renewed) < 20*time.Second && !node.ReadyChanged.IsZero() && renewed.Sub(node.ReadyChanged) > time.Second
+	lease := fencing.NewLease(c.NodeLease(node.Name))
+	return !lease.Expired(node) && c.Since(lease.Renewed) < fencing.LeaseSilence && !node.ReadyChanged.IsZero() && lease.Renewed.Sub(node.ReadyChanged) > time.Second
 }
 
 // evictedIn returns when taint eviction will delete a pod, and false if it never will.
@@ -223,7 +226,7 @@ func toleratesFence(c *Cluster, pod *topology.Pod, node *topology.Node) Finding 
 	}
 	if !evacuation.Tainted(node) {
 		// Forcing is unsafe until then, and this delete is harmless if it comes early.
-		return f.fix(append(fix, Step{"Once " + node.Name + " is fenced, delete the pod.", c.on("delete", podRef(pod), "--wait=false")})...)
+		return f.fix(append(fix, Step{Text: "Once " + node.Name + " is fenced, delete the pod.", Command: c.on("delete", podRef(pod), "--wait=false")})...)
 	}
 	text := "Force-delete the pod."
 	if w.Bare() {
@@ -231,7 +234,7 @@ func toleratesFence(c *Cluster, pod *topology.Pod, node *topology.Node) Finding 
 	}
 	// By name alone, it could hit a replacement that already runs on a live node.
 	selector := "metadata.name=" + pod.Name + ",spec.nodeName=" + node.Name
-	return f.fix(append(fix, Step{text, c.kubectl("delete pod -n %s --field-selector %s --force --grace-period=0", pod.Namespace, selector)})...)
+	return f.fix(append(fix, Step{Text: text, Command: c.kubectl("delete pod -n %s --field-selector %s --force --grace-period=0", pod.Namespace, selector)})...)
 }
 
 func toleranceText(pod *topology.Pod, taint v1.Taint) string {
@@ -252,11 +255,10 @@ func returnsToDeadNode(c *Cluster, pod *topology.Pod, node *topology.Node) bool 
 }
 
 func dropToleration(c *Cluster, w *cluster.Workload, taint v1.Taint) Step {
-	var kept []v1.Toleration
-	if w.Template != nil {
-		kept = slices.DeleteFunc(slices.Clone(w.Template.Spec.Tolerations), func(t v1.Toleration) bool { return matches(t, taint) })
-	}
-	return editTemplate(c, w, "Take that toleration out of "+w.String()+", and name instead the taints that it needs.", "spec.tolerations", kept)
+	step, _ := editStep(c, w, specEdit{text: "drop that toleration, and name instead the taints that it needs", cost: "It restarts the workload's pods.", apply: func(spec *v1.PodSpec) {
+		spec.Tolerations = slices.DeleteFunc(spec.Tolerations, func(t v1.Toleration) bool { return matches(t, taint) })
+	}})
+	return step
 }
 
 func onDeletedNode(c *Cluster, pod *topology.Pod) []Finding {
@@ -283,12 +285,12 @@ func fenceLeftOn(c *Cluster, node *topology.Node) []Finding {
 	}
 	f := stuck(FenceLeftOn, nodeRef(node.Name), located(c, node.Name)+" is Ready and has the out-of-service taint.").
 		with("It takes no pods, and its disks are detached without waiting for an unmount.")
-	if left := evacuation.Leftovers(c.Snapshot(), node.Name); len(left) > 0 {
-		f = f.with("These must go before the taint does: " + list(left) + ".")
+	if left := fencing.LeftoversOn(c.Snapshot(), node); !left.Clean() {
+		f = f.with("These must go before the taint does: " + left.String() + ".")
 	}
 	return []Finding{f.fix(unfenceStep(c, node.Name))}
 }
 
 func unfenceStep(c *Cluster, node string) Step {
-	return Step{"If " + node + " was repaired, or fenced by mistake, take the taint off.", c.kubectl("zonekeeper unfence %s", node)}
+	return Step{Text: "If " + node + " was repaired, or fenced by mistake, take the taint off.", Command: c.kubectl("zonekeeper unfence %s", node)}
 }

@@ -5,9 +5,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
 
@@ -35,7 +37,7 @@ func nodeOutages() []outage {
 		{"fenced with NoSchedule alone", func(w *world) { w.kill("a1"); w.taint("a1", evacuation.Taint(v1.TaintEffectNoSchedule)) },
 			[]ID{FenceIncomplete}, Waiting, []string{"evicts no pod"}},
 		{"tolerates everything", func(w *world) { w.fence("a1"); w.tolerate(v1.Toleration{Operator: v1.TolerationOpExists}) },
-			[]ID{PodToleratesFence}, Stuck, []string{"scheduled to a1 again", `"tolerations":[]`, "metadata.name=db-0,spec.nodeName=a1 --force"}},
+			[]ID{PodToleratesFence}, Stuck, []string{"scheduled to a1 again", `"tolerations":null`, "metadata.name=db-0,spec.nodeName=a1 --force"}},
 		{"tolerates the fence, but not the outage", func(w *world) {
 			w.fence("a1")
 			w.pod.Spec.Tolerations = append(w.pod.Spec.Tolerations, v1.Toleration{Key: v1.TaintNodeOutOfService, Operator: v1.TolerationOpExists})
@@ -46,6 +48,14 @@ func nodeOutages() []outage {
 			terminate(w.pod, time.Minute)
 			w.pod.Finalizers, w.pod.Status.Phase = []string{"example.com/backup"}, v1.PodFailed
 		}, []ID{PodFinalizer}, Stuck, []string{"example.com/backup", "already detached"}},
+		{"the only attacher died too", func(w *world) {
+			w.sidecar.Spec.NodeName, w.sidecar.Spec.Tolerations = "a1", []v1.Toleration{{Operator: v1.TolerationOpExists}}
+			w.kill("a1")
+		}, []ID{NodeNotFenced, OnlyAttacher}, Stuck, []string{"no disk is detached"}},
+		{"counting down", func(w *world) { w.optIn(); w.silence("a1", 16*time.Second) }, []ID{FailoverCountingDown}, Waiting, []string{"moves shop/db-0"}},
+		{"failing over unattended", func(w *world) { w.failOver(); w.pend("a2") }, []ID{FailoverUnderWay}, Waiting, []string{"unattended failover is moving"}},
+		{"opted in, and not moved", func(w *world) { w.optIn(); w.class.Annotations["zonekeeper/failover"] = "auto-audit"; w.kill("a1") },
+			[]ID{NodeNotFenced}, Stuck, []string{"auto-audit, which only reports"}},
 		{"shutting down", func(w *world) { terminate(w.pod, -20*time.Second) }, []ID{PodTerminating}, Waiting, nil},
 		{"crashing", func(w *world) {
 			w.pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionFalse}}
@@ -89,8 +99,35 @@ func attachOutages() []outage {
 			w.attach(w.volume, "a2").Status = storagev1.VolumeAttachmentStatus{AttachError: &storagev1.VolumeError{Message: "still attached"}}
 		}, []ID{DetachFailing}, Stuck, []string{`for 10m: "host is busy"`}},
 		{"attach fails", func(w *world) { w.failAttach("quota exceeded") }, []ID{AttachFailing}, Stuck, []string{`fails: "quota exceeded"`}},
+		{"the node is full", func(w *world) {
+			w.failAttach("The maximum number of data disks allowed to be attached to a VM of this size is 4")
+		},
+			[]ID{AttachFailing}, Stuck, []string{"a1 is full", "kubectl cordon a1"}},
+		{"a restore without the disk", func(w *world) {
+			w.volume.Labels = map[string]string{"velero.io/restore-name": "nightly"}
+			w.failAttach("InvalidVolume.NotFound")
+		}, []ID{PVRestoredWithoutDisk}, Stuck, []string{"restore nightly", `"persistentVolumeReclaimPolicy":"Retain"`}},
+		{"one PVC under two names", func(w *world) { w.pend("a1"); mount(w.pod, "data-db-0"); w.pod.Spec.Volumes[1].Name = "again" },
+			[]ID{VolumeMountedTwice}, Stuck, []string{"both name PVC data-db-0"}},
+		{"two PVs of one handle", func(w *world) {
+			w.pend("a1")
+			_, twin := w.addDisk("twin", "a")
+			twin.Spec.CSI.VolumeHandle = w.volume.Spec.CSI.VolumeHandle
+			mount(w.pod, "twin")
+		}, []ID{VolumeMountedTwice}, Stuck, []string{"the same volumeHandle"}},
+		{"the node plugin crashes", func(w *world) {
+			w.pend("a1")
+			w.addNodePlugin().Status.ContainerStatuses = []v1.ContainerStatus{{Name: "driver", State: v1.ContainerState{Waiting: &v1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}}}
+		}, []ID{NodePluginDown}, Stuck, []string{"CrashLoopBackOff", "kubectl logs plugin-a1 -n kube-system"}},
+		{"the node plugin is kept off by a taint", func(w *world) {
+			w.pend("a1")
+			w.remove(w.addNodePlugin())
+			w.registration("a1").Spec.Drivers = nil
+			w.taint("a1", v1.Taint{Key: "dedicated", Effect: v1.TaintEffectNoSchedule})
+		}, []ID{DriverNotOnNode}, Stuck, []string{"does not tolerate dedicated:NoSchedule", "kubectl patch daemonset plugin"}},
+		{"a mount fails", func(w *world) { w.pend("a1"); w.addEvent("Pod", w.pod, "FailedMount", "bad superblock") }, []ID{PodNotReady}, Waiting, []string{`FailedMount, 1s ago: "bad superblock"`}},
 		{"attach is late", func(w *world) { w.pend("a1"); w.attachment.Status.Attached = false }, []ID{AttachPending}, Unknown, []string{"may not be running"}},
-		{"the attacher died", func(w *world) { w.pend("a1"); w.attachment.Status.Attached = false; w.kill("b2") },
+		{"csi-attacher died", func(w *world) { w.pend("a1"); w.attachment.Status.Attached = false; w.kill("b2") },
 			[]ID{AttachPending}, Stuck, []string{"kube-system/controller is on b2"}},
 		{"no driver on the node", func(w *world) { w.pend("a1"); w.registration("a1").Spec.Drivers = nil }, []ID{DriverNotOnNode}, Stuck, nil},
 		{"no affinity, and no proof", func(w *world) { w.volume.Spec.NodeAffinity = nil; w.failAttach("wrong zone") },
@@ -164,7 +201,7 @@ func schedulingOutages() []outage {
 		{"zone is fenced", func(w *world) { both(w, func(n *v1.Node) { w.fence(n.Name) }) }, []ID{ZoneNoNode}, Stuck, []string{"No node in zone a is Ready", "Add a node in zone a"}},
 		{"zone is empty", func(w *world) { both(w, func(n *v1.Node) { w.remove(n) }) }, []ID{ZoneNoNode}, Stuck, []string{"There is no node in zone a"}},
 		{"two zones", func(w *world) { w.unschedule(); w.addDisk("logs", "b"); mount(w.pod, "logs") },
-			[]ID{DisksInTwoZones}, Stuck, []string{"data-db-0 is in zone a and claim logs is in zone b"}},
+			[]ID{DisksInTwoZones}, Stuck, []string{"data-db-0 is in zone a and PVC logs is in zone b"}},
 		{"two zones, one of them empty", func(w *world) { w.unschedule(); w.addDisk("logs", "c"); mount(w.pod, "logs") }, []ID{DisksInTwoZones}, Stuck, nil},
 		{"beta key, and a second blocker", func(w *world) {
 			both(w, func(n *v1.Node) { n.Spec.Unschedulable = true })
@@ -178,6 +215,15 @@ func schedulingOutages() []outage {
 		{"local volume of a lost node", func(w *world) { w.unschedule(); w.volume.Spec.NodeAffinity.Required = selector(v1.LabelHostname, "a9") },
 			[]ID{PVAffinityUnmatched}, Stuck, []string{"local to a9"}},
 		{"nothing in the way", func(w *world) { w.unschedule(); w.pod.Spec.SchedulerName = "other" }, []ID{NotScheduled}, Waiting, []string{"Scheduler other has not looked"}},
+		{"refused for a reason that I do not know", func(w *world) {
+			w.unschedule()
+			w.pod.Status.Conditions[0] = v1.PodCondition{Type: v1.PodScheduled, Status: v1.ConditionFalse, Message: "cannot allocate all devices"}
+		}, []ID{NotScheduled}, Unknown, []string{"I cannot tell why", "cannot allocate all devices"}},
+		{"a restore into another region", func(w *world) {
+			w.unschedule()
+			w.volume.Labels, w.volume.CreationTimestamp = map[string]string{"velero.io/restore-name": "nightly"}, w.pod.CreationTimestamp
+			w.volume.Spec.NodeAffinity.Required = selector(zoneKey, "far")
+		}, []ID{PVRestoredWithoutDisk}, Stuck, []string{"no node here matches"}},
 		{"gated", func(w *world) { w.unschedule(); w.pod.Spec.SchedulingGates = []v1.PodSchedulingGate{{Name: "quota"}} }, []ID{NotScheduled}, Waiting, []string{"gate quota"}},
 	}
 }
@@ -193,21 +239,40 @@ func claimOutages() []outage {
 		add(w, w.volume)
 	}
 	return []outage{
-		{"the free volume lacks the claim's labels", func(w *world) {
+		{"the free volume lacks the PVC's labels", func(w *world) {
 			freeVolume(w)
 			w.claim.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"tier": "gold"}}
 		}, []ID{ClaimCannotBind}, Stuck, []string{"no free PV matches"}},
 		{"the free volume is where the pod cannot run", func(w *world) { freeVolume(w); w.pod.Spec.NodeSelector = map[string]string{v1.LabelTopologyZone: "b"} },
 			[]ID{ClaimCannotBind}, Stuck, []string{"pv-data-db-0 in zone a"}},
-		{"no claim", func(w *world) { w.unschedule(); w.remove(w.claim) }, []ID{ClaimMissing}, Stuck, nil},
-		{"claim is being deleted", func(w *world) { w.unschedule(); w.claim.DeletionTimestamp = &metav1.Time{} }, []ID{ClaimMissing}, Stuck, []string{"being deleted"}},
+		{"no PVC", func(w *world) { w.unschedule(); w.remove(w.claim) }, []ID{ClaimMissing}, Stuck, nil},
+		{"PVC is being deleted", func(w *world) { w.unschedule(); w.claim.DeletionTimestamp = &metav1.Time{} }, []ID{ClaimMissing}, Stuck, []string{"being deleted"}},
 		{"no class", func(w *world) { w.unbind(); w.remove(w.class) }, []ID{ClaimCannotBind}, Stuck, []string{"zonal, which does not exist"}},
 		{"lost volume", func(w *world) { w.unschedule(); w.remove(w.volume) }, []ID{ClaimCannotBind}, Stuck, []string{"pv-data-db-0, which does not exist"}},
-		{"volume of an earlier claim", func(w *world) { w.unschedule(); w.claim.UID, w.claim.Status.Phase = "new", v1.ClaimPending },
+		{"volume of an earlier PVC", func(w *world) { w.unschedule(); w.claim.UID, w.claim.Status.Phase = "new", v1.ClaimPending },
 			[]ID{ClaimCannotBind}, Stuck, []string{`"uid":null`}},
 		{"nodeName", func(w *world) { w.unbind(); w.pend("a1"); w.set.Spec.Template.Spec.NodeName = "a1" }, []ID{NodeNameSkipsBinder}, Stuck, []string{`"nodeName":null`}},
 		{"selected node is gone", func(w *world) { selected(w, "a9") }, []ID{SelectedNodeGone}, Stuck, []string{"selected-node-"}},
 		{"provisioning", func(w *world) { selected(w, "a1") }, []ID{ClaimPending}, Waiting, []string{"waits for disk.example.com"}},
+		{"a stock-out", func(w *world) {
+			selected(w, "a1")
+			w.addEvent("PersistentVolumeClaim", w.claim, "ProvisioningFailed", "rpc error: code = Unavailable desc = ZONE_RESOURCE_POOL_EXHAUSTED")
+		}, []ID{ClaimPending}, Unknown, []string{"has no capacity", "ZONE_RESOURCE_POOL_EXHAUSTED", `"operator":"NotIn","values":["a"]`}},
+		{"a stock-out of a pinned PVC", func(w *world) {
+			selected(w, "a1")
+			w.claim.Annotations["zonekeeper/pinned"] = string(w.claim.UID) + "/a"
+			w.addEvent("PersistentVolumeClaim", w.claim, "ProvisioningFailed", "InsufficientVolumeCapacity")
+		}, []ID{ClaimPending}, Unknown, []string{"zonekeeper/pinned- zonekeeper/zone=b"}},
+		{"a class of a driver that is not here", func(w *world) { w.unbind(); w.class.Provisioner = "kubernetes.io/aws-ebs" },
+			[]ID{ClassDriverMissing}, Stuck, []string{"needs the CSI driver ebs.csi.aws.com", "Nodes have disk.example.com"}},
+		{"too little capacity", func(w *world) {
+			w.unbind()
+			w.claim.Spec.Resources.Requests = v1.ResourceList{v1.ResourceStorage: resource.MustParse("10Gi")}
+			add(w, &storagev1.CSIDriver{ObjectMeta: meta("", driver), Spec: storagev1.CSIDriverSpec{StorageCapacity: new(true)}})
+			add(w, &storagev1.CSIStorageCapacity{ObjectMeta: meta("kube-system", "pool"), StorageClassName: "zonal", NodeTopology: &metav1.LabelSelector{}, Capacity: new(resource.MustParse("2Gi"))})
+		}, []ID{NoStorageCapacity}, Stuck, []string{"asks for 10Gi", "too little capacity"}},
+		{"held by a move", func(w *world) { w.unschedule(); w.beginMove(move.Stopping); w.claim.DeletionTimestamp = &metav1.Time{} },
+			[]ID{MoveUnfinished}, Stuck, []string{"kubectl zonekeeper move pvc/data-db-0 -n shop --to b"}},
 		{"refused by its class", func(w *world) {
 			w.unbind()
 			w.class.VolumeBindingMode, w.class.Parameters = nil, map[string]string{"zonekeeper/immediate": "reject"}

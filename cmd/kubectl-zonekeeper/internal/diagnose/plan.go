@@ -3,18 +3,27 @@ package diagnose
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
 
-// Plan is what becomes of the pods with disks if some nodes are lost and fenced together.
+// Plan is what becomes of the pods with disks if some nodes go together.
 type Plan struct {
-	Nodes []NodePlan `json:"nodes"`
+	// Drain means that the nodes are drained. Otherwise they die and are fenced.
+	Drain     bool           `json:"drain,omitempty"`
+	Nodes     []NodePlan     `json:"nodes"`
+	Workloads []WorkloadPlan `json:"workloads"`
+	IdleDisks []IdleDisk     `json:"idleDisks"`
+	// Next is what to do before the nodes go.
+	Next Fix `json:"next,omitempty"`
 	// Warnings are about the cluster afterwards.
 	Warnings   []string `json:"warnings"`
 	NotChecked []Gap    `json:"notChecked"`
@@ -43,6 +52,10 @@ type PodPlan struct {
 	// Recovers means that it will run again with nobody's help.
 	Recovers bool     `json:"recovers"`
 	Reasons  []string `json:"reasons,omitempty"`
+	// Unattended means that csi-zonekeeper would move it from a dead node with no fence.
+	Unattended bool `json:"unattended,omitempty"`
+
+	notEvicted bool
 }
 
 // Recovering counts the pods that recover, and all pods.
@@ -58,38 +71,34 @@ func (p Plan) Recovering() (recovering, all int) {
 	return recovering, all
 }
 
-// NodesIn returns the names of a zone's nodes.
-func (c *Cluster) NodesIn(zone string) ([]string, error) {
-	var names, zones []string
-	for _, node := range c.Nodes() {
-		if its, found := c.ZoneOfNode(node.Name); found {
-			zones = append(zones, its)
-			if its == zone {
-				names = append(names, node.Name)
-			}
-		}
-	}
-	if len(names) == 0 {
-		return nil, fmt.Errorf("no node is in zone %q%s", zone, prefixed(": nodes are in ", list(distinct(zones))))
-	}
-	return names, nil
+// Safe reports whether every pod recovers and no disk is left out of reach.
+func (p Plan) Safe() bool {
+	recovering, all := p.Recovering()
+	return recovering == all && len(p.IdleDisks) == 0
 }
 
-// Plan supposes that the named nodes are lost at once.
-func (c *Cluster) Plan(names ...string) (Plan, error) {
-	if why, missing := c.Inventory.Missing[inventory.Node]; missing {
-		return Plan{}, fmt.Errorf("a plan needs the Nodes: %s", why)
+// Plan supposes that the named nodes die at once, and are fenced.
+func (c *Cluster) Plan(names ...string) (Plan, error) { return c.PlanFor(Scope{Nodes: names}) }
+
+// PlanFor supposes that some nodes go at once.
+func (c *Cluster) PlanFor(scope Scope) (Plan, error) {
+	names, err := nodesOf(c, scope)
+	if err != nil {
+		return Plan{}, err
 	}
-	names = distinct(slices.Clone(names))
-	for _, name := range names {
-		if c.Node(name) == nil && len(c.PodsOn(name))+len(c.AttachmentsOn(name)) == 0 {
-			return Plan{}, fmt.Errorf("node %q not found", name)
-		}
+	attachers := attachersAfter(c, names, scope.Drain)
+	loss := evacuation.Loss{Nodes: names, Drain: scope.Drain, Budgets: c.BudgetsOf, Replacement: c.Replacement}
+	loss.Hindrances = func(pod *topology.Pod) []evacuation.Reason { return hindrances(c, pod, scope.Drain, attachers) }
+	plan := Plan{Drain: scope.Drain, Nodes: []NodePlan{}, Warnings: zoneWarnings(c, names)}
+	gaps := []Finding{{missing: missing{kind: inventory.Pod}}}
+	if scope.Zone != nil {
+		gaps = append(gaps, lacks(c, inventory.Volume)...)
 	}
-	loss := evacuation.Loss{Nodes: names, Replacement: c.Replacement, Hindrances: func(pod *topology.Pod) []evacuation.Reason { return hindrances(c, pod) }}
-	plan, gaps := Plan{Warnings: zoneWarnings(c, names)}, []Finding{{missing: missing{kind: inventory.Pod}}}
+	if scope.Drain {
+		gaps = append(gaps, unknownBudgets(c)...)
+	}
 	for _, outcome := range loss.Outcome(c.Snapshot()) {
-		plan.Nodes = append(plan.Nodes, planNode(c, outcome, names))
+		plan.Nodes = append(plan.Nodes, planNode(c, outcome, loss))
 		for _, attachment := range outcome.Attachments {
 			gaps = append(gaps, lacksUsersOf(c, c.DiskOf(attachment.Attachment))...)
 		}
@@ -97,19 +106,65 @@ func (c *Cluster) Plan(names ...string) (Plan, error) {
 			gaps = append(gaps, lacksStorageOf(c, pod.Pod)...)
 		}
 	}
+	for _, driver := range sortedKeys(attachers) {
+		plan.Warnings = append(plan.Warnings, attachers[driver].Why)
+	}
+	plan.Workloads, plan.IdleDisks = workloadPlans(c, plan.Nodes), idleDisks(c, scope, names)
+	moves, refusals := movesFirst(c, plan, names)
+	plan.Next, plan.Warnings = moves, append(plan.Warnings, refusals...)
 	_, plan.NotChecked = separate(c, gaps)
 	return plan, nil
 }
 
-// hindrances returns what only a pod's controller shows.
-func hindrances(c *Cluster, pod *topology.Pod) []evacuation.Reason {
-	if w := c.WorkloadOf(pod); w.Kind == cluster.KindDaemonSet || w.SetsNodeName() {
-		return []evacuation.Reason{{Cause: evacuation.NoNode, Message: w.String() + " ties it to this node"}}
+// unknownBudgets tells a dump that may just have none from a cluster that will not say.
+func unknownBudgets(c *Cluster) []Finding {
+	gaps := wants(c, inventory.Budget, "which evictions are refused")
+	if only, confined := c.Inventory.Confined[inventory.Budget]; confined {
+		gaps = []Finding{{missing: missing{aside: Gap{What: plural(inventory.Budget), Why: "you may list them only in namespace " + only}}}}
 	}
-	return nil
+	for i := range gaps {
+		gaps[i].missing.aside.Needed = c.Inventory.Live
+	}
+	return gaps
 }
 
-func planNode(c *Cluster, outcome evacuation.Plan, lost []string) NodePlan {
+// attachersAfter returns the drivers with disks on the lost nodes that lose every csi-attacher with them.
+func attachersAfter(c *Cluster, lost []string, drain bool) map[string]controller.Survival {
+	drivers := sets.New[string]()
+	for _, name := range lost {
+		drivers.Insert(each(c.AttachmentsOn(name), func(a *topology.Attachment) string { return a.Driver })...)
+	}
+	attachers := map[string]controller.Survival{}
+	for driver := range drivers {
+		// A drain evicts a pod whatever it tolerates.
+		if survival := c.controllers.Of(driver).Survives(lost...); survival.Why != "" && (!drain || survival.Verdict == controller.Dies && !survival.Tolerates) {
+			attachers[driver] = survival
+		}
+	}
+	return attachers
+}
+
+// tied is the reason of a pod whose controller gives its replacement the same node.
+const tied = " ties it to this node"
+
+// hindrances returns what a snapshot does not show: a pod's template, and the controllers of its drivers.
+func hindrances(c *Cluster, pod *topology.Pod, drain bool, attachers map[string]controller.Survival) []evacuation.Reason {
+	var reasons []evacuation.Reason
+	if w := c.WorkloadOf(pod); w.Kind == cluster.KindDaemonSet || w.SetsNodeName() {
+		reasons = append(reasons, evacuation.Reason{Cause: evacuation.NoNode, Message: w.String() + tied})
+	}
+	for _, driver := range distinct(each(c.DisksOf(pod), func(d cluster.Disk) string { return d.Driver })) {
+		if attachers[driver].Verdict == controller.Dies {
+			reasons = append(reasons, evacuation.Reason{Cause: evacuation.DetachFailing, Message: "no csi-attacher of " + driver + " is left to move its disk"})
+		}
+	}
+	if node := c.Node(pod.Node); drain && node != nil && !node.Ready && !evacuation.Tainted(node) && cluster.UsesDisks(pod) {
+		reasons = append(reasons, evacuation.Reason{Cause: evacuation.DetachFailing, Message: "its node is not Ready, so nothing confirms that it has stopped: fence the node instead"})
+	}
+	return reasons
+}
+
+func planNode(c *Cluster, outcome evacuation.Plan, loss evacuation.Loss) NodePlan {
 	name := outcome.Node.Name
 	plan := NodePlan{Node: name, State: outcome.State, Summary: located(c, name) + " " + nodeState(c, c.Node(name)) + ".", Pods: []PodPlan{}}
 	for _, attachment := range outcome.Attachments {
@@ -119,14 +174,20 @@ func planNode(c *Cluster, outcome evacuation.Plan, lost []string) NodePlan {
 	}
 	taint, _ := fenceTaint(outcome.Node)
 	for _, pod := range c.PodsOn(name) {
-		if !cluster.UsesDisks(pod) && !pod.Finished && !pod.Terminating && !pod.Tolerates(taint) {
+		if !cluster.UsesDisks(pod) && !pod.Finished && !pod.Terminating && (loss.Drain && evacuation.Replaced(pod) || !loss.Drain && !pod.Tolerates(taint)) {
 			plan.Evicts++
 		}
 	}
 	for _, pod := range outcome.Pods {
-		plan.Pods = append(plan.Pods, planPod(c, pod, outcome.Node, lost))
+		plan.Pods = append(plan.Pods, planPod(c, pod, outcome.Node, loss))
+	}
+	if loss.Drain {
+		plan.Summary += " This is what a drain would do."
+		plan.Next = Fix{{Text: "To drain it:", Command: c.kubectl("drain %s --ignore-daemonsets", name)}}
+		return plan
 	}
 	advise(c, &plan)
+	plan.Summary += prefixed(" ", unattendedSummary(c, name))
 	return plan
 }
 
@@ -136,21 +197,21 @@ func advise(c *Cluster, plan *NodePlan) {
 		plan.Summary += " I cannot tell whether it is off. Fencing a running node can corrupt its disks."
 		taint := evacuation.Taint(v1.TaintEffectNoExecute)
 		plan.Next = Fix{
-			{"Once it is off:", c.kubectl("zonekeeper fence %s", name)},
-			{"Or by hand:", c.kubectl("taint node %s %s", name, taint.ToString())},
-			{"After the repair:", c.kubectl("zonekeeper unfence %s", name)},
+			{Text: "Once it is off:", Command: c.kubectl("zonekeeper fence %s", name)},
+			{Text: "Or by hand:", Command: c.kubectl("taint node %s %s", name, taint.ToString())},
+			{Text: "After the repair:", Command: c.kubectl("zonekeeper unfence %s", name)},
 		}
 	case evacuation.Healthy:
 		plan.Summary += " This is what would happen if it died and were fenced."
 	case evacuation.Fenced, evacuation.TaintedReady:
-		plan.Next = Fix{{"After the repair:", c.kubectl("zonekeeper unfence %s", name)}}
+		plan.Next = Fix{{Text: "After the repair:", Command: c.kubectl("zonekeeper unfence %s", name)}}
 	case evacuation.Virtual, evacuation.Missing:
 		plan.Summary += " It cannot be fenced: this is where its pods could go."
 	}
 }
 
 // planPod puts a verdict into words.
-func planPod(c *Cluster, outcome evacuation.PodPlan, from *topology.Node, lost []string) PodPlan {
+func planPod(c *Cluster, outcome evacuation.PodPlan, from *topology.Node, loss evacuation.Loss) PodPlan {
 	pod := outcome.Pod
 	waits := pod.Node != from.Name
 	plan := PodPlan{Namespace: pod.Namespace, Name: pod.Name, Verdict: outcome.Verdict}
@@ -161,11 +222,15 @@ func planPod(c *Cluster, outcome evacuation.PodPlan, from *topology.Node, lost [
 			plan.Reasons = append(plan.Reasons, whyStays(c, pod, from)...)
 		case reason.Cause == evacuation.Finalizer && evacuation.NameReused(pod):
 			plan.Reasons = append(plan.Reasons, "finalizer "+list(evacuation.Finalizers(pod))+" keeps its name taken, and --force does not help")
-		case reason.Cause == evacuation.NoNode && !slices.Contains(hindrances(c, pod), reason):
-			plan.Reasons = append(plan.Reasons, whyNowhere(c, pod, lost)...)
+		case reason.Cause == evacuation.NoNode && !strings.HasSuffix(reason.Message, tied):
+			plan.Reasons = append(plan.Reasons, whyNowhere(c, pod, loss.Nodes)...)
 		default:
 			plan.Reasons = append(plan.Reasons, reason.Message)
 		}
+	}
+	plan.notEvicted = outcome.Has(evacuation.DisruptionBudget)
+	if optIn, _, asked := unattended(c, pod); asked && !loss.Drain && !waits && outcome.Verdict == evacuation.Moves {
+		plan.Unattended, plan.Reasons = optIn.Refusal == "", append(plan.Reasons, unattendedText(c, pod))
 	}
 	if outcome.To == nil {
 		return plan
@@ -177,7 +242,7 @@ func planPod(c *Cluster, outcome evacuation.PodPlan, from *topology.Node, lost [
 	case next != nil && next.Node == plan.To:
 		plan.Reasons = append(plan.Reasons, "its replacement "+next.Name+" is already there")
 	default:
-		plan.Reasons = append(plan.Reasons, caveatsOf(c, pod)...)
+		plan.Reasons = append(plan.Reasons, caveatsOf(c, pod, loss.Drain)...)
 	}
 	return plan
 }
@@ -196,25 +261,25 @@ func whyStays(c *Cluster, pod *topology.Pod, node *topology.Node) []string {
 }
 
 func whyNowhere(c *Cluster, pod *topology.Pod, lost []string) []string {
-	refusals := slices.DeleteFunc(refusalsOf(c, c.WhatIf().Fit(pod), pod), func(r refusal) bool { return slices.Contains(lost, r.node.Name) })
-	var reasons []string
-	switch volume := c.NarrowestVolume(pod); {
-	case volume == nil:
-		reasons = []string{"no other node takes it"}
-	case len(cluster.LocalTo(volume)) > 0:
-		reasons = []string{diskName(volume) + " is " + placeOf(c, volume)}
-	default:
-		reasons = []string{fmt.Sprintf("%s is %s: add a node there", diskName(volume), placeOf(c, volume))}
+	nodes, _ := c.NodesNear(pod)
+	gone := sets.New(lost...)
+	refusals := refusalsAmong(c.Fit(pod), slices.DeleteFunc(slices.Clone(nodes), func(n *topology.Node) bool { return gone.Has(n.Name) }))
+	reason := "no other node takes it"
+	if volume := c.NarrowestVolume(pod); volume != nil {
+		reason = diskName(volume) + " is " + placeOf(c, volume)
+		if len(refusals) == 0 && len(cluster.LocalTo(volume)) == 0 {
+			reason += ", where no node is left"
+		}
 	}
 	if slices.ContainsFunc(refusals, func(r refusal) bool { return len(r.obstacles) == 0 }) {
-		return append(reasons, "the nodes that would take it are needed by the other pods that move")
+		return []string{reason, "the nodes that would take it are needed by the other pods that move"}
 	}
-	return append(reasons, refusalLines(c, pod, refusals)...)
+	return append([]string{reason}, refusalLines(c, pod, refusals)...)
 }
 
-func caveatsOf(c *Cluster, pod *topology.Pod) []string {
+func caveatsOf(c *Cluster, pod *topology.Pod, drain bool) []string {
 	var caveats []string
-	if node := c.Node(pod.Node); node != nil && returnsToDeadNode(c, pod, node) {
+	if node := c.Node(pod.Node); node != nil && (returnsToDeadNode(c, pod, node) || drain && pod.Tolerates(cordonTaint())) {
 		caveats = append(caveats, "but its replacement tolerates the taint, and may be scheduled to "+node.Name+" again")
 	}
 	for _, volume := range c.VolumesOfPod(pod) {
@@ -223,34 +288,7 @@ func caveatsOf(c *Cluster, pod *topology.Pod) []string {
 		}
 	}
 	if ephemeral := c.EphemeralClaims(pod); len(ephemeral) > 0 {
-		caveats = append(caveats, "its ephemeral claim "+list(ephemeral)+" is deleted with it")
+		caveats = append(caveats, "its ephemeral PVC "+list(ephemeral)+" is deleted with it")
 	}
 	return caveats
-}
-
-// zoneWarnings names the zones that are left with one usable node, or none.
-func zoneWarnings(c *Cluster, lost []string) []string {
-	left := map[string]int{}
-	for _, name := range lost {
-		if zone, found := c.ZoneOfNode(name); found {
-			left[zone] = 0
-		}
-	}
-	for _, node := range c.Nodes() {
-		zone, found := c.ZoneOfNode(node.Name)
-		if _, hit := left[zone]; found &&
-			hit && evacuation.StateOf(node) == evacuation.Healthy && !node.Cordoned && !slices.Contains(lost, node.Name) {
-			left[zone]++
-		}
-	}
-	warnings := []string{}
-	for _, zone := range sortedKeys(left) {
-		switch left[zone] {
-		case 0:
-			warnings = append(warnings, "Afterwards "+zonesText(zone)+" has no usable node.")
-		case 1:
-			warnings = append(warnings, "Afterwards "+zonesText(zone)+" has no spare node.")
-		}
-	}
-	return warnings
 }

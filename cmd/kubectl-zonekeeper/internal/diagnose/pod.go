@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -49,7 +52,7 @@ func wrongNode(c *Cluster, pod *topology.Pod) []Finding {
 				findings = append(findings, inWrongZone(c, pod, volume))
 			}
 		case topology.DriverMissing:
-			findings = append(findings, driverMissing(c, obstacle.Subject, node.Name))
+			findings = append(findings, driverMissing(c, obstacle.Subject, node))
 		}
 	}
 	return findings
@@ -68,24 +71,7 @@ func reschedule(c *Cluster, pod *topology.Pod) Fix {
 	if namesNode(c, pod) {
 		return dropNodeName(c, pod)
 	}
-	step := deletePod(c, pod, "Delete the pod: it stays on "+pod.Node+" until it is scheduled anew.")
-	if c.WorkloadOf(pod).Bare() {
-		step.Text += " Leave nodeName out."
-	}
-	return Fix{step}
-}
-
-func driverMissing(c *Cluster, driver, node string) Finding {
-	return stuck(DriverNotOnNode, nodeRef(node),
-		fmt.Sprintf("Driver %s has not registered on %s, so no disk of its can be attached or mounted there.", driver, node)).
-		with("That is normal for a node's first minute.").fix(findNodePlugin(c, driver, node))
-}
-
-func findNodePlugin(c *Cluster, driver, node string) Step {
-	return Step{
-		"Get the node pod of " + driver + " running on " + node + ": see whether its DaemonSet tolerates and selects the node.",
-		c.kubectl("get pods -A -o wide --field-selector %s", "spec.nodeName="+node),
-	}
+	return thenSchedule(c, pod, Fix{recreatePod(c, pod, "Delete the pod: it stays on "+pod.Node+" until it is scheduled anew.")})
 }
 
 // namesNode reports whether the pod was given its node by spec.nodeName.
@@ -93,13 +79,48 @@ func namesNode(c *Cluster, pod *topology.Pod) bool {
 	if w := c.WorkloadOf(pod); w.Template != nil {
 		return w.Template.Spec.NodeName != ""
 	}
-	return condition(c.PodObject(pod), v1.PodScheduled).Status == ""
+	return cluster.Condition(c.PodObject(pod), v1.PodScheduled).Status == ""
 }
 
 func dropNodeName(c *Cluster, pod *topology.Pod) Fix {
-	w := c.WorkloadOf(pod)
-	return thenReplace(c, pod, editTemplate(c, w,
-		"Remove nodeName from "+w.String()+"; a nodeSelector on kubernetes.io/hostname does its job.", "spec.nodeName", nil))
+	fix, _ := editSteps(c, pod, []specEdit{{text: "leave nodeName out, so that the scheduler chooses", apply: func(spec *v1.PodSpec) { spec.NodeName = "" }}})
+	return thenSchedule(c, pod, fix)
+}
+
+// mountedTwice reports a pod that names one volume twice. The kubelet mounts it once, waits for the other name for ever, and may say nothing.
+func mountedTwice(c *Cluster, pod *topology.Pod) []Finding {
+	type mount struct {
+		name   string
+		volume *topology.Volume
+	}
+	var seen []mount
+	for _, source := range c.PodObject(pod).Spec.Volumes {
+		if source.PersistentVolumeClaim == nil {
+			continue
+		}
+		claim := c.Claim(types.NamespacedName{Namespace: pod.Namespace, Name: source.PersistentVolumeClaim.ClaimName})
+		if claim == nil || c.Volume(claim.Volume) == nil || c.Volume(claim.Volume).Driver == "" {
+			continue
+		}
+		volume := c.Volume(claim.Volume)
+		i := slices.IndexFunc(seen, func(m mount) bool { return m.volume.Same(volume.Disk) })
+		if i < 0 {
+			seen = append(seen, mount{source.Name, volume})
+			continue
+		}
+		once, _ := editSteps(c, pod, []specEdit{{byHand: true, apply: func(*v1.PodSpec) {},
+			text: fmt.Sprintf("drop volume %s and mount volume %s in its place, with a subPath if the two are to hold different files", source.Name, seen[i].name)}})
+		const consequence = " The kubelet takes them for one volume, and never starts the pod."
+		if seen[i].volume == volume {
+			return []Finding{stuck(VolumeMountedTwice, podRef(pod),
+				fmt.Sprintf("Volumes %s and %s of the pod both name PVC %s.%s", seen[i].name, source.Name, claim.Name, consequence)).fix(once...)}
+		}
+		return []Finding{stuck(VolumeMountedTwice, volumeRef(volume),
+			fmt.Sprintf("PVs %s and %s have the same volumeHandle, %s.%s", seen[i].volume.Name, volume.Name, volume.Handle, consequence)).
+			fix(Step{Text: "If they are meant to be different volumes, give each PV a volumeHandle of its own. That cannot be edited: make sure that the reclaim policy of " +
+				volume.Name + " is Retain, and create it, PVC " + claim.Name + " and the pod again."}).fix(once...)}
+	}
+	return nil
 }
 
 // terminatingPod looks at a pod that is being deleted, with no dead node in its way.
@@ -135,17 +156,20 @@ func finalizerFinding(c *Cluster, pod *topology.Pod) Finding {
 		f = f.with("Its disks are already detached.")
 	}
 	return f.fix(Step{Text: "Have the controller that owns " + names + " finish its work and release the pod."}).
-		fix(Step{"Remove the finalizer, which skips whatever it stands for.", c.patch(podRef(pod), "metadata.finalizers", nil)})
+		fix(Step{Text: "Remove the finalizer.", Command: c.patch(podRef(pod), "metadata.finalizers", nil), Cost: "Whatever it stands for is skipped."})
 }
 
 // containerProblems reports what is left once node and disks are in order.
 func containerProblems(c *Cluster, pod *topology.Pod) []Finding {
 	object := c.PodObject(pod)
-	if object.Status.Phase == v1.PodSucceeded || ready(object) {
+	if object.Status.Phase == v1.PodSucceeded || cluster.Ready(object) {
 		return nil
 	}
 	troubles := containerTroubles(object)
-	var f Finding
+	var (
+		f    Finding
+		gaps []Finding
+	)
 	switch {
 	case object.Status.Phase == v1.PodFailed:
 		f = stuck(PodNotReady, podRef(pod), "The pod has failed, and is not restarted.")
@@ -155,13 +179,21 @@ func containerProblems(c *Cluster, pod *topology.Pod) []Finding {
 	case len(troubles) > 0:
 		f = stuck(PodNotReady, podRef(pod), "The cause is in its containers, and not in its node or disks.")
 	case object.Status.Phase == v1.PodRunning:
-		f = underWay(c, PodNotReady, podRef(pod), condition(object, v1.PodReady).LastTransitionTime.Time,
+		f = underWay(c, PodNotReady, podRef(pod), cluster.Condition(object, v1.PodReady).LastTransitionTime.Time,
 			"The pod runs with its disks mounted, and is not ready.")
 	default:
-		f = underWay(c, PodNotReady, podRef(pod), scheduledAt(object), "The kubelet of "+pod.Node+" is starting the pod.").
-			with("Nothing in the API objects holds it up. Mounts, images and networking show only in Events.")
+		f = underWay(c, PodNotReady, podRef(pod), scheduledAt(object), "The kubelet of "+pod.Node+" is starting the pod.")
+		if len(eventsOf(c, object)) == 0 {
+			f = f.with("I cannot tell what it is waiting for: mounts, images and networking show only in Events.")
+			gaps = wants(c, inventory.Event, "mount and provisioning errors")
+		}
+		for _, volume := range c.VolumesOfPod(pod) {
+			if failed := eventsOf(c, object, "FailedMount"); len(failed) > 0 && restoredFor(c, volume, pod) && notFound.MatchString(failed[0].Message) && strings.Contains(failed[0].Message, volume.Name) {
+				return []Finding{restoredWithoutDisk(c, volume, quoteEvents(c, object, "FailedMount")[0])}
+			}
+		}
 	}
-	return []Finding{f.with(troubles...).fix(c.describe(podRef(pod)))}
+	return append(gaps, f.with(troubles...).with(quoteEvents(c, object)...).fix(c.describe(podRef(pod))))
 }
 
 func containerTroubles(pod *v1.Pod) []string {
@@ -176,20 +208,6 @@ func containerTroubles(pod *v1.Pod) []string {
 	return troubles
 }
 
-// condition returns the zero condition for one that the pod lacks.
-func condition(pod *v1.Pod, kind v1.PodConditionType) v1.PodCondition {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == kind {
-			return condition
-		}
-	}
-	return v1.PodCondition{}
-}
-
-func ready(pod *v1.Pod) bool {
-	return pod.Status.Phase == v1.PodRunning && condition(pod, v1.PodReady).Status != v1.ConditionFalse
-}
-
 func scheduledAt(pod *v1.Pod) time.Time {
-	return cmp.Or(condition(pod, v1.PodScheduled).LastTransitionTime.Time, pod.CreationTimestamp.Time)
+	return cmp.Or(cluster.Condition(pod, v1.PodScheduled).LastTransitionTime.Time, pod.CreationTimestamp.Time)
 }

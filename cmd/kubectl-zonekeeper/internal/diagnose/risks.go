@@ -5,10 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
@@ -38,39 +35,45 @@ func tiedToNode(c *Cluster, pod *topology.Pod) []Finding {
 
 // noSpareNode reports a pod that no other node could take over.
 func noSpareNode(c *Cluster, pod *topology.Pod) []Finding {
+	const sample = 8 // Enough nodes to tell one cause from another.
 	if !c.Stranded(pod) {
 		return nil
 	}
-	w, fit := c.WorkloadOf(pod), fitAfterLoss(c, pod, pod.Node)
-	f := workloadRef(w).finding(NoSpareNode, Risk, fmt.Sprintf("Pod %s fits only %s, and is down if that fails", pod.Name, pod.Node))
-	refusals := slices.DeleteFunc(refusalsOf(c, fit, pod), func(r refusal) bool { return r.node.Name == pod.Node || len(r.obstacles) == 0 })
-	switch volume := c.NarrowestVolume(pod); {
-	case volume == nil:
-		f.Summary += "."
-	case len(refusals) == 0:
-		f.Summary += fmt.Sprintf(": %s is %s, which has no other node for it.", diskName(volume), placeOf(c, volume))
-	default:
-		f.Summary += fmt.Sprintf(": %s is %s, and no other node there takes the pod.", diskName(volume), placeOf(c, volume))
+	w, volume := c.WorkloadOf(pod), c.NarrowestVolume(pod)
+	nodes, _ := c.NodesNear(pod)
+	others := func(nodes []*topology.Node) []*topology.Node {
+		return slices.DeleteFunc(slices.Clone(nodes), func(n *topology.Node) bool { return n.Name == pod.Node })
 	}
-	f.Fixes = remedies(c, pod, refusals)
-	return []Finding{f.with(refusalLines(c, pod, refusals)...)}
-}
-
-// fitAfterLoss asks about a pod once the other pods with disks of the lost nodes have gone where they would.
-func fitAfterLoss(c *Cluster, pod *topology.Pod, lost ...string) *topology.Fit {
-	world := c.WhatIf()
-	for _, other := range cluster.SortedPods(c.PodsOn(pod.Node)) {
-		world.Move(other, nil)
-		if other == pod || other.Finished || !cluster.UsesDisks(other) || c.Stranded(other) {
-			continue
+	f := workloadRef(w).finding(NoSpareNode, Risk, fmt.Sprintf("Pod %s fits only %s, and is down if that fails.", pod.Name, pod.Node))
+	if volume != nil {
+		why := "and no other node there takes"
+		if len(nodes) == 1 {
+			why = "which has no other node for"
 		}
-		fit := world.Fit(other)
-		_, nodes := c.NodesNear(other)
-		if i := slices.IndexFunc(nodes, func(n *topology.Node) bool { return !slices.Contains(lost, n.Name) && fit.Allows(n) }); i >= 0 {
-			world.Move(other, nodes[i])
-		}
+		f.Summary = fmt.Sprintf("%s: %s is %s, %s the pod.", strings.TrimSuffix(f.Summary, "."), diskName(volume), placeOf(c, volume), why)
+		reasons := each(refusalsAmong(c.Fit(pod), others(nodes[:min(len(nodes), sample)])), func(r refusal) refusal {
+			r.obstacles = slices.DeleteFunc(r.obstacles, func(o topology.Obstacle) bool { return o.Cause == topology.PodAntiAffinity })
+			return r
+		})
+		f.shared = &sharedCause{key: placeOf(c, volume) + refusalKey(reasons), subject: placeRef(c, volume),
+			summary: fmt.Sprintf("These pods are down if their node fails: their disks are %s, %s them.", placeOf(c, volume), why)}
 	}
-	return world.Fit(pod)
+	f.triedFor = pod
+	return []Finding{f.later(func(f Finding) Finding {
+		var refusals []refusal
+		c.Try(func(t *cluster.Trial) {
+			t.Lose(pod.Node, pod)
+			refusals = slices.DeleteFunc(refusalsAmong(t.Fit(pod), others(nodes)), func(r refusal) bool { return len(r.obstacles) == 0 })
+			f = f.with(refusalLines(within(c, t), pod, refusals)...)
+		})
+		// A pod that runs is not worth another's downtime.
+		remedies := slices.DeleteFunc(slices.Concat(clearNodes(c, pod, refusals), addNode(c, pod, append(refusals, refusal{node: c.Node(pod.Node)}))),
+			func(r remedy) bool { return r.effort == downtime })
+		f.Fixes = working(c, pod, each(remedies, func(r remedy) remedy {
+			return r.and(remedy{change: func(t *cluster.Trial) { t.Lose(pod.Node, pod) }})
+		})...)
+		return f
+	})}
 }
 
 func livePods(w *cluster.Workload) []*topology.Pod {
@@ -126,7 +129,7 @@ func unknownTolerations(c *Cluster, w *cluster.Workload) []Finding {
 			if meant, unknown := unknownTaintKey(c, toleration.Key); unknown {
 				findings = append(findings, workloadRef(w).finding(UnknownTolerationKey, Risk,
 					fmt.Sprintf("%s tolerates %s, a taint that Kubernetes never sets, so that toleration does nothing.", w, toleration.Key)).
-					fix(Step{"Use " + meant + ".", c.on("edit", workloadRef(w), "")}))
+					fix(changeStep(c, w, "Use "+meant+".", c.on("edit", workloadRef(w), ""))))
 			}
 		}
 	}
@@ -155,67 +158,6 @@ func unknownTaintKey(c *Cluster, key string) (meant string, unknown bool) {
 	return "a key that exists, such as " + v1.TaintNodeNotReady + " or " + v1.TaintNodeUnreachable, true
 }
 
-// sharedDisks reports a template whose pods, side by side, need one single-node claim.
-func sharedDisks(c *Cluster, w *cluster.Workload) []Finding {
-	if w.Template == nil || w.Replicas() == 0 {
-		return nil
-	}
-	var findings []Finding
-	for _, source := range w.Template.Spec.Volumes {
-		if source.PersistentVolumeClaim == nil || hasClaimTemplate(w, source.Name) {
-			continue
-		}
-		claim := c.ClaimObject(types.NamespacedName{Namespace: w.Namespace, Name: source.PersistentVolumeClaim.ClaimName})
-		if claim == nil || !onePod(claim) && (!attachesToOneNode(c, claim) || onOneNode(&w.Template.Spec)) {
-			continue
-		}
-		if w.Replicas() > 1 {
-			findings = append(findings, workloadRef(w).finding(SharedDisk, Risk,
-				fmt.Sprintf("The %d replicas of %s share claim %s, which only one node can have.", w.Replicas(), w, claim.Name)).
-				fix(oneReplica(c, w)...).fix(claimEach()))
-		} else if w.Deployment != nil && overlaps(w.Deployment.Spec.Strategy) {
-			findings = append(findings, workloadRef(w).finding(SharedDisk, Risk,
-				fmt.Sprintf("A rolling update of %s hangs if the new pod gets another node: the old one keeps claim %s.", w, claim.Name)).
-				fix(recreateStrategy(c, w)))
-		}
-	}
-	return findings
-}
-
-func hasClaimTemplate(w *cluster.Workload, name string) bool {
-	return w.StatefulSet != nil &&
-		slices.ContainsFunc(w.StatefulSet.Spec.VolumeClaimTemplates, func(t v1.PersistentVolumeClaim) bool { return t.Name == name })
-}
-
-func attachesToOneNode(c *Cluster, claim *v1.PersistentVolumeClaim) bool {
-	if volume := c.Volume(claim.Spec.VolumeName); volume != nil {
-		return volume.SingleNode && c.Attachable(volume.Driver) && len(cluster.LocalTo(volume)) == 0
-	}
-	return slices.Equal(claim.Spec.AccessModes, []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce})
-}
-
-// onOneNode reports whether a template keeps its pods together.
-func onOneNode(spec *v1.PodSpec) bool {
-	return spec.NodeName != "" || spec.NodeSelector[v1.LabelHostname] != "" || cluster.HasPodAffinity(spec) &&
-		slices.ContainsFunc(spec.Affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution, func(t v1.PodAffinityTerm) bool {
-			return t.TopologyKey == v1.LabelHostname
-		})
-}
-
-// overlaps reports whether a Deployment of one replica keeps the old pod until the new one is ready.
-func overlaps(strategy appsv1.DeploymentStrategy) bool {
-	if strategy.Type == appsv1.RecreateDeploymentStrategyType {
-		return false
-	}
-	if strategy.RollingUpdate == nil {
-		return true
-	}
-	quarter := intstr.FromString("25%")
-	surge, _ := intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(strategy.RollingUpdate.MaxSurge, quarter), 1, true)
-	unavailable, _ := intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(strategy.RollingUpdate.MaxUnavailable, quarter), 1, false)
-	return surge > 0 && unavailable == 0
-}
-
 // disksInOneZone reports a replicated StatefulSet that one zone's outage would take whole.
 func disksInOneZone(c *Cluster, w *cluster.Workload) []Finding {
 	pods := livePods(w)
@@ -233,10 +175,13 @@ func disksInOneZone(c *Cluster, w *cluster.Workload) []Finding {
 	if zones = distinct(zones); len(zones) != 1 || len(distinct(volumes)) < 2 {
 		return nil
 	}
-	return []Finding{workloadRef(w).finding(DisksInOneZone, Risk,
-		fmt.Sprintf("The disks of all %d replicas of %s are in %s, so an outage of that zone takes them all.", len(pods), w, zonesText(zones...))).
-		fix(Step{"Add a topology spread constraint over " + v1.LabelTopologyZone + ", with whenUnsatisfiable: ScheduleAnyway. " +
-			"A strict one would strand the pods whose disks exist.",
-			c.on("edit", workloadRef(w), "")},
-			Step{Text: "Then give replicas a new claim, one at a time, letting each copy its data from the others."})}
+	f := workloadRef(w).finding(DisksInOneZone, Risk,
+		fmt.Sprintf("The disks of all %d replicas of %s are in %s, so an outage of that zone takes them all.", len(pods), w, zonesText(zones...)))
+	f.triedFor = pods[len(pods)-1]
+	return []Finding{f.later(func(f Finding) Finding {
+		if f.Fixes = working(c, f.triedFor, moveDisks(c, f.triedFor)...); len(f.Fixes) == 0 {
+			return f.with("No node of another zone takes " + f.triedFor.Name + " as it is.")
+		}
+		return f
+	})}
 }

@@ -39,7 +39,7 @@ func needing[T any](kind inventory.Kind) rule[T] {
 
 // blockers returns everything that keeps a pod from running, and nothing for one that runs or has completed.
 func blockers(c *Cluster, pod *topology.Pod) []Finding {
-	return affecting(podRule(c, pod)(c, pod), pod)
+	return affecting(firstOf(podHeldByMove, podRule(c, pod))(c, pod), pod)
 }
 
 // podRule chooses the rules by how far a pod has come.
@@ -55,13 +55,13 @@ func podRule(c *Cluster, pod *topology.Pod) rule[*topology.Pod] {
 	case node == nil && c.Has(inventory.Node):
 		return onDeletedNode
 	case node != nil && !node.Ready:
-		return allOf(heldOnDownNode, failingDetaches, replacementUnschedulable)
+		return allOf(firstOf(unattendedFailover, heldOnDownNode), failingDetaches, attacherLost, replacementUnschedulable)
 	case pod.Terminating:
-		return allOf(nodes, terminatingPod)
+		return allOf(nodes, firstOf(unattendedFailover, terminatingPod))
 	case hasMounted(c.PodObject(pod)):
-		return allOf(nodes, containerProblems)
+		return allOf(nodes, firstOf(unattendedFailover, containerProblems))
 	}
-	return firstOf(allOf(nodes, claimBlockers, firstOf(wrongNode, waitingForDisks)), containerProblems)
+	return firstOf(allOf(nodes, claimBlockers, mountedTwice, firstOf(wrongNode, allOf(waitingForDisks, nodePluginDown))), containerProblems)
 }
 
 // The rules below look for what the next failure, rollout or new PVC would break.
@@ -85,7 +85,13 @@ func volumeRisks(c *Cluster, volume *topology.Volume) []Finding {
 }
 
 func classRisks(c *Cluster, class *topology.Class) []Finding {
-	return firstOf(invalidClass, allOf(immediateClass, classInAudit))(c, class)
+	return firstOf(invalidClass, classNotPinned, allOf(immediateClass, classInAudit))(c, class)
 }
 
-func nodeRisks(c *Cluster, node *topology.Node) []Finding { return fenceLeftOn(c, node) }
+func nodeRisks(c *Cluster, node *topology.Node) []Finding {
+	return allOf(fenceLeftOn, keptAfterFailover)(c, node)
+}
+
+func driverRisks(c *Cluster, driver string) []Finding {
+	return allOf(noZonekeeper, onlyAttacher, nodePluginEvicted)(c, driver)
+}

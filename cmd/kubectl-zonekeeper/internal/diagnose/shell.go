@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // shell writes commands. Its flags make them reach the cluster under diagnosis.
@@ -34,7 +37,10 @@ func (s shell) kubectl(format string, values ...string) string {
 
 // on returns a command about one object, with the given arguments after its name.
 func (s shell) on(verb string, about ref, format string, values ...string) string {
-	target := Quote(about.kind) + " " + Quote(about.name)
+	target := Quote(about.name)
+	if about.kind != "" {
+		target = Quote(about.kind) + " " + target
+	}
 	if about.namespace != "" {
 		target += " -n " + Quote(about.namespace)
 	}
@@ -43,14 +49,38 @@ func (s shell) on(verb string, about ref, format string, values ...string) strin
 
 // patch returns the command that sets the field at a dotted path. A nil value removes it.
 func (s shell) patch(about ref, path string, value any) string {
-	body, err := json.Marshal(value)
-	if err != nil {
-		panic(err) // The values are API types.
-	}
 	keys := strings.Split(path, ".")
-	return s.on("patch", about, "--type=merge -p %s", `{"`+strings.Join(keys, `":{"`)+`":`+string(body)+strings.Repeat("}", len(keys)))
+	return s.on("patch", about, "--type=merge -p %s", `{"`+strings.Join(keys, `":{"`)+`":`+string(encode(value))+strings.Repeat("}", len(keys)))
+}
+
+// recreate returns the command that deletes an object and creates it again with a merge patch applied, for the fields that
+// the API will not change. The patch is applied first and only locally, so a mistake in it deletes nothing.
+func (s shell) recreate(about ref, patch map[string]any) string {
+	return s.on("patch", about, "--type=merge -p %s --dry-run=client -o yaml", string(encode(patch))) + " | " + s.kubectl("replace --force -f -")
+}
+
+// onSame is the first half of a pipeline that prints an object with some JSON patch operations applied. It fails if the
+// object has been replaced, so a command that deletes data does nothing when it is pasted a second time.
+func (s shell) onSame(about ref, uid types.UID, operations ...map[string]any) string {
+	operations = append([]map[string]any{{"op": "test", "path": "/metadata/uid", "value": uid}}, operations...)
+	return s.on("patch", about, "--type=json -p %s --dry-run=client -o yaml", string(encode(operations))) + " | "
+}
+
+func encode(value any) []byte { return must(json.Marshal(value)) }
+
+// mergePatch returns the JSON merge patch that turns one API value into another.
+func mergePatch(before, after any) (patch map[string]any) {
+	must(0, json.Unmarshal(must(jsonpatch.CreateMergePatch(encode(before), encode(after))), &patch))
+	return patch
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err) // API types always encode.
+	}
+	return value
 }
 
 func (s shell) describe(about ref) Step {
-	return Step{"Read its Events.", s.on("describe", about, "")}
+	return Step{Text: "Read its Events.", Command: s.on("describe", about, "")}
 }

@@ -68,8 +68,8 @@ func outdatedAffinity(c *Cluster, volume *topology.Volume) []Finding {
 	}
 	patched, _ := renamed(stored.Required)
 	return []Finding{f.fix(Step{
-		"Rename the key, the one change that the API allows. Nothing happens to the disk.",
-		c.patch(volumeRef(volume), "spec.nodeAffinity.required", patched),
+		Text:    "Rename the key, the one change that the API allows. Nothing happens to the disk.",
+		Command: c.patch(volumeRef(volume), "spec.nodeAffinity.required", patched),
 	}).fix(Step{Text: "Before Kubernetes 1.27, give every node the label " + list(old) + " instead."})}
 }
 
@@ -89,7 +89,7 @@ func unreachableVolume(c *Cluster, volume *topology.Volume) []Finding {
 	if nodes := cluster.LocalTo(volume); len(nodes) > 0 {
 		return []Finding{f.with("It is local to " + list(nodes) + ", and its data cannot move.").
 			fix(Step{Text: "Bring that node back, under the same name."}).
-			fix(Step{Text: "If the data is lost or has a replica, delete the claim and then the pod, for an empty volume elsewhere."})}
+			fix(Step{Text: "If the data is lost or has a replica, delete the PVC and then the pod, for an empty volume elsewhere."})}
 	}
 	for _, e := range cluster.Requirements(volume.Affinity) {
 		if values := c.LabelValues(e.Key); len(values) == 0 {
@@ -98,8 +98,8 @@ func unreachableVolume(c *Cluster, volume *topology.Volume) []Finding {
 			f = f.with("For " + e.Key + ", nodes have " + list(values) + ".")
 		}
 	}
-	return []Finding{f.fix(Step{Text: "Give those labels to the nodes that can reach the disk. A driver sets its own when its node pod registers."}).
-		fix(Step{Text: "Affinity cannot be changed: set the PV's reclaim policy to Retain, and create it and its claim again with the right one."})}
+	return []Finding{f.fix(Step{Text: "Give those labels to the nodes that can reach the disk. A driver sets its own when its node plugin registers."}).
+		fix(Step{Text: "Affinity cannot be changed: set the PV's reclaim policy to Retain, and create it and its PVC again with the right one."})}
 }
 
 // zoneWithoutNode reports a PV in a zone whose nodes, if it has any, are all down.
@@ -108,16 +108,15 @@ func zoneWithoutNode(c *Cluster, volume *topology.Volume) []Finding {
 	if len(zones) == 0 || len(cluster.LocalTo(volume)) > 0 || known.Ready.HasAny(zones...) {
 		return nil
 	}
-	f := stuck(ZoneNoNode, ref{kind: "zone", name: strings.Join(zones, ",")}, "There is no node in "+zonesText(zones...)+", and a disk cannot leave its zone.").
-		fix(Step{Text: "Add a node in " + zonesText(zones...) + ". An autoscaler can, if it has a node group there."})
+	f := stuck(ZoneNoNode, placeRef(c, volume), "There is no node in "+zonesText(zones...)+", and a disk cannot leave its zone.").
+		fix(addNodeText(zones[0], requiredLabels(volume.Affinity)))
 	if i := slices.IndexFunc(zones, func(zone string) bool { return len(known.Members[zone]) > 0 }); i >= 0 {
 		down := known.Members[zones[i]]
 		f.Summary = "No node in " + zonesText(zones...) + " is Ready, and a disk cannot leave its zone."
-		f = f.with(each(down[:min(len(down), mostNamed)], func(n *topology.Node) string { return n.Name + " " + nodeState(c, n) + "." })...).
-			fix(Step{Text: "Repair " + down[0].Name + ", and unfence it if it is fenced."})
+		f = f.with(each(down[:min(len(down), mostNamed)], func(n *topology.Node) string { return n.Name + " " + nodeState(c, n) + "." })...)
 	}
-	return []Finding{f.with(capital(diskName(volume)) + " is there.").
-		fix(Step{Text: "If the zone is gone for good, restore a snapshot or backup to a new claim in another zone."})}
+	return []Finding{f.with(diskName(volume) + " is there.").
+		fix(Step{Text: "If the zone is gone for good, restore a snapshot or backup to a new PVC in another zone."})}
 }
 
 // lacksAffinity reports whether a volume may be tied to a zone that the scheduler does not know.
@@ -143,7 +142,7 @@ func mayBeElsewhere(c *Cluster, volume *topology.Volume, name string) bool {
 func addAffinity(c *Cluster, volume *topology.Volume) Fix {
 	proof := placement.Prove(c.Snapshot(), volume, nil)
 	if proof.Affinity != nil {
-		return Fix{{"Add the affinity: " + proof.Why + ".", c.patch(volumeRef(volume), "spec.nodeAffinity.required", proof.Affinity)}}
+		return Fix{{Text: "Add the affinity: " + proof.Why + ".", Command: c.patch(volumeRef(volume), "spec.nodeAffinity.required", proof.Affinity)}}
 	}
 	lookUp := "Look up the zone of disk " + volume.Handle + " in the cloud, and set ZONE to it in your shell. " +
 		"I have no proof of it, and a wrong affinity cannot be changed."
@@ -160,7 +159,7 @@ func addAffinity(c *Cluster, volume *topology.Volume) Fix {
 	// The shell refuses the command if it is pasted with no zone set.
 	command = strings.Replace(command, `"values":[""]}]}]}}}}'`, `"values":["'"${ZONE:?}"'"]}]}]}}}}'`, 1)
 	add := "Add the affinity. Under zonekeeper/placement=pin, annotating the PV with " + placement.ZoneAnnotation + "=$ZONE does the same."
-	return Fix{{Text: lookUp}, {add, command}}
+	return Fix{{Text: lookUp}, {Text: add, Command: command}}
 }
 
 func missingAffinity(c *Cluster, volume *topology.Volume) []Finding {
@@ -181,4 +180,12 @@ func missingAffinity(c *Cluster, volume *topology.Volume) []Finding {
 		}
 	}
 	return []Finding{f.fix(addAffinity(c, volume)...)}
+}
+
+func addNodeText(zone string, needed map[string]string) Step {
+	step := Step{Text: "Add a node in " + zonesText(zone) + ".", NodeLabels: labelsText(needed)}
+	if len(needed) > 0 {
+		step.Text += " It must have " + step.NodeLabels + ". " + autoscalerText(needed)
+	}
+	return step
 }

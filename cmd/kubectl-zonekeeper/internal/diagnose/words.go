@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -46,12 +47,12 @@ func count(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-func each[T any](values []T, name func(T) string) []string {
-	names := make([]string, len(values))
+func each[T, R any](values []T, convert func(T) R) []R {
+	results := make([]R, len(values))
 	for i, value := range values {
-		names[i] = name(value)
+		results[i] = convert(value)
 	}
-	return names
+	return results
 }
 
 func age(c *Cluster, since time.Time) string {
@@ -62,10 +63,11 @@ func age(c *Cluster, since time.Time) string {
 	return duration.HumanDuration(elapsed)
 }
 
-// excerpt quotes a message from the cluster, cut to a length that leaves room for the rest.
+// excerpt quotes a message from the cluster, cut to a length that leaves room for the rest. The cause is at the end of a wrapped error.
 func excerpt(message string) string {
-	if _, description, found := strings.Cut(message, " desc = "); found && strings.HasPrefix(message, "rpc error: ") {
-		message = description
+	const description = " desc = "
+	if i := strings.LastIndex(message, description); i >= 0 && strings.Contains(message[:i], "rpc error: ") {
+		message = message[i+len(description):]
 	}
 	return fmt.Sprintf(`"%.400s"`, strings.Join(strings.Fields(message), " "))
 }
@@ -98,7 +100,7 @@ func diskName(volume *topology.Volume) string {
 	if volume.Claim.Name == "" {
 		return "PV " + volume.Name
 	}
-	return "claim " + volume.Claim.Name
+	return "PVC " + volume.Claim.Name
 }
 
 func diskText(d cluster.Disk) string {
@@ -155,3 +157,35 @@ func requirementText(e v1.NodeSelectorRequirement) string {
 }
 
 func capital(text string) string { return strings.ToUpper(text[:1]) + text[1:] }
+
+func labelsText(entries map[string]string) string {
+	return strings.Join(each(sortedKeys(entries), func(key string) string { return key + "=" + entries[key] }), ",")
+}
+
+// placeRef is the zone or the node that a volume is tied to.
+func placeRef(c *Cluster, volume *topology.Volume) ref {
+	if nodes := cluster.LocalTo(volume); len(nodes) > 0 {
+		return nodeRef(nodes[0])
+	}
+	if zones := c.ZonesOfVolume(volume); len(zones) > 0 {
+		return ref{kind: "zone", name: strings.Join(zones, ",")}
+	}
+	return volumeRef(volume)
+}
+
+// eventsOf returns the latest Event about an object of each of the reasons or, given none, of each Warning.
+func eventsOf(c *Cluster, object inventory.Object, reasons ...string) []*v1.Event {
+	return slices.DeleteFunc(c.Events(object), func(e *v1.Event) bool {
+		return !slices.Contains(reasons, e.Reason) && (len(reasons) > 0 || e.Type != v1.EventTypeWarning || e.Reason == "FailedScheduling")
+	})
+}
+
+func quoteEvents(c *Cluster, object inventory.Object, reasons ...string) []string {
+	return each(eventsOf(c, object, reasons...), func(e *v1.Event) string {
+		when := ""
+		if last := cluster.LastSeen(e); !last.IsZero() {
+			when = ", " + age(c, last) + " ago"
+		}
+		return "Event " + e.Reason + when + ": " + excerpt(e.Message)
+	})
+}

@@ -11,9 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
 
@@ -50,7 +53,8 @@ func newWorld() *world {
 	w.class = add(w, &storagev1.StorageClass{
 		ObjectMeta: meta("", "zonal"), Provisioner: driver, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
 	})
-	w.sidecar = w.addPod("controller", "b2")
+	add(w, &inventory.VolumeSnapshotClass{ObjectMeta: meta("", "snapshots"), Driver: driver, DeletionPolicy: "Delete"})
+	w.sidecar = owned(w.addPod("controller", "b2"), "ReplicaSet", "controller")
 	w.sidecar.Namespace = metav1.NamespaceSystem
 	w.sidecar.Spec.Containers = []v1.Container{
 		{Name: "csi-zonekeeper", Args: []string{"--listen-address=/csi/proxy.sock", "--default-placement", "pin"}},
@@ -125,8 +129,8 @@ func (w *world) taint(name string, taint v1.Taint) {
 	w.nodes[name].Spec.Taints = append(w.nodes[name].Spec.Taints, taint)
 }
 
-func (w *world) addLease(namespace, name, holder string) {
-	add(w, &coordinationv1.Lease{ObjectMeta: meta(namespace, name), Spec: coordinationv1.LeaseSpec{
+func (w *world) addLease(namespace, name, holder string) *coordinationv1.Lease {
+	return add(w, &coordinationv1.Lease{ObjectMeta: meta(namespace, name), Spec: coordinationv1.LeaseSpec{
 		HolderIdentity: &holder, RenewTime: new(metav1.NewMicroTime(ago(time.Second).Time)),
 	}})
 }
@@ -240,5 +244,78 @@ func near(app, topologyKey string) []v1.PodAffinityTerm {
 }
 
 func terminate(pod *v1.Pod, deadlineAgo time.Duration) { pod.DeletionTimestamp = new(ago(deadlineAgo)) }
+
+// fresh makes db-0 a new pod, whose disk was provisioned a moment after it and has never been used.
+func (w *world) fresh() {
+	w.unschedule()
+	w.claim.UID, w.volume.Spec.ClaimRef.UID = "data-db-0", "data-db-0"
+	w.claim.CreationTimestamp, w.volume.CreationTimestamp = w.pod.CreationTimestamp, ago(50*time.Second)
+	w.volume.Annotations = map[string]string{volumehelper.AnnDynamicallyProvisioned: driver}
+}
+
+// change edits db-0 and its template alike.
+func (w *world) change(edit func(*v1.PodSpec)) {
+	edit(&w.pod.Spec)
+	edit(&w.set.Spec.Template.Spec)
+}
+
+func inZone(zone string) func(*v1.PodSpec) {
+	return func(spec *v1.PodSpec) { spec.NodeSelector = map[string]string{v1.LabelTopologyZone: zone} }
+}
+
+func (w *world) addEvent(kind string, object inventory.Object, reason, message string) {
+	add(w, &v1.Event{
+		ObjectMeta: meta(object.GetNamespace(), reason), Type: v1.EventTypeWarning, Reason: reason, Message: message, LastTimestamp: ago(time.Second),
+		InvolvedObject: v1.ObjectReference{Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID()},
+	})
+}
+
+// addNodePlugin adds the driver's DaemonSet, and its pod on a1.
+func (w *world) addNodePlugin(tolerations ...v1.Toleration) *v1.Pod {
+	pod := owned(w.addPod("plugin-a1", "a1"), "DaemonSet", "plugin")
+	pod.Namespace, pod.Spec.Tolerations = metav1.NamespaceSystem, tolerations
+	pod.Spec.Containers = []v1.Container{{Name: "registrar", Args: []string{"--kubelet-registration-path=/var/lib/kubelet/plugins/" + driver + "/csi.sock"}}}
+	add(w, &appsv1.DaemonSet{ObjectMeta: meta(pod.Namespace, "plugin"), Spec: appsv1.DaemonSetSpec{
+		Template: v1.PodTemplateSpec{Spec: v1.PodSpec{Containers: pod.Spec.Containers, Tolerations: tolerations}},
+	}})
+	return pod
+}
+
+// optIn turns unattended failover on, which needs a driver whose detach is known to be a fence.
+func (w *world) optIn() {
+	const known = "csi.hetzner.cloud"
+	w.class.Provisioner, w.volume.Spec.CSI.Driver, w.attachment.Spec.Attacher = known, known, known
+	for name, node := range w.nodes {
+		w.registration(name).Spec.Drivers[0].Name, node.Labels[known+"/location"] = known, name[:1]
+	}
+	w.nodes["a1"].Status.VolumesAttached = []v1.AttachedVolume{{Name: "kubernetes.io/csi/" + known + "^disk-data-db-0"}}
+	w.class.Annotations = map[string]string{"zonekeeper/failover": "auto"}
+	w.sidecar.Spec.Containers[0].Args = append(w.sidecar.Spec.Containers[0].Args, "--fence-on=unresponsive")
+}
+
+// silence stops a node's Lease, while another's goes on.
+func (w *world) silence(name string, since time.Duration) {
+	w.addLease(v1.NamespaceNodeLease, "b1", "b1")
+	w.addLease(v1.NamespaceNodeLease, name, name).Spec.RenewTime.Time = ago(since).Time
+}
+
+// failOver records an unattended failover of db-0's disk from a1.
+func (w *world) failOver() {
+	w.taint("a1", fencing.UnresponsiveTaint())
+	record := fencing.Record{Driver: driver, Disks: []v1.UniqueVolumeName{"kubernetes.io/csi/" + driver + "^disk-data-db-0"}, Renewed: ago(time.Minute).Time}
+	w.nodes["a1"].Annotations = map[string]string{fencing.UnresponsiveKey: string(encode(record))}
+	w.nodes["a1"].Status.VolumesInUse = record.Disks
+}
+
+// beginMove records a move of db-0's disk to zone b.
+func (w *world) beginMove(phase move.Phase) {
+	w.volume.Annotations = map[string]string{move.RecordAnnotation: string(encode(move.Move{
+		Version: 1, ID: "0123456789", Started: ago(time.Hour), Phase: phase, Namespace: "shop", Zone: "b", Pods: []string{"db-0"},
+		Disks: []move.Disk{{
+			ID: "0123456789", Claim: w.claim.Name, UID: w.claim.UID, Old: w.volume.Name, From: "a", Saved: w.claim, ReclaimPolicy: v1.PersistentVolumeReclaimDelete,
+			StorageClass: w.class, SnapshotClass: &inventory.VolumeSnapshotClass{},
+		}},
+	}))}
+}
 
 func (w *world) cluster() *Cluster { return New(&w.Inventory) }

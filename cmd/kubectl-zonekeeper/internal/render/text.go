@@ -3,6 +3,7 @@ package render
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -100,7 +101,7 @@ func (p *Printer) finding(f diagnose.Finding, full bool) {
 	}
 	// A single pod is named already if it is the subject, or the thing explained.
 	named := len(f.Pods) == 1 && (full || f.Pods[0] == f.Namespace+"/"+strings.TrimPrefix(f.Subject, "pod/"))
-	if f.Severity == diagnose.Down && len(f.Pods) > 0 && !named {
+	if shared := f.Namespace == "" && len(f.Pods) > 1; (f.Severity == diagnose.Down || shared) && len(f.Pods) > 0 && !named {
 		p.Line("%sPods: %s%s", indent, strings.Join(f.Pods[:min(len(f.Pods), most)], ", "), more(len(f.Pods)))
 	}
 	for i, fix := range f.Fixes {
@@ -137,6 +138,9 @@ func (p *Printer) fix(label string, fix diagnose.Fix) {
 		p.Line("%s%s%s", label, number, step.Text)
 		if step.Command != "" {
 			p.Line("%s%*s  %s", blank, len(number), "", step.Command)
+		}
+		if step.Cost != "" {
+			p.Line("%s%*sCost: %s", blank, len(number), "", step.Cost)
 		}
 		label = blank
 	}
@@ -214,7 +218,7 @@ func aligned(rows [][]string) [][]string {
 
 // Plan writes the answer of plan.
 func (p *Printer) Plan(plan diagnose.Plan) {
-	evicts := 0
+	evicts, next := 0, plan.Next
 	for _, node := range plan.Nodes {
 		p.Line("%s", node.Summary)
 		p.podPlans(node.Pods)
@@ -222,21 +226,56 @@ func (p *Printer) Plan(plan diagnose.Plan) {
 			p.Line("  Disks to detach: %d.", node.Detaches)
 		}
 		p.Line("")
-		evicts += node.Evicts
+		evicts, next = evicts+node.Evicts, slices.Concat(next, node.Next)
 	}
-	if recovering, all := plan.Recovering(); all > 0 {
+	p.idleDisks(plan.IdleDisks)
+	p.workloadPlans(plan.Workloads)
+	if recovering, all := plan.Recovering(); all > 0 && plan.Drain {
+		p.Line("%d of %d pods move.", recovering, all)
+	} else if all > 0 {
 		p.Line("%d of %d pods with disks recover.", recovering, all)
 	}
 	for _, warning := range plan.Warnings {
 		p.Line("%s", warning)
 	}
-	p.Line("The taint also evicts pods without disks (%d here), and ignores PodDisruptionBudgets.", evicts)
-	for _, node := range plan.Nodes {
-		for _, step := range node.Next {
-			p.Line("%-17s %s", step.Text, step.Command)
-		}
+	if plan.Drain {
+		p.Line("The drain also evicts pods without disks (%d here).", evicts)
+	} else if len(plan.Nodes) > 0 {
+		p.Line("The taint also evicts pods without disks (%d here), and ignores PodDisruptionBudgets.", evicts)
+	}
+	for _, step := range next {
+		p.Line("%-17s %s", step.Text, step.Command)
 	}
 	p.gaps(plan.NotChecked)
+}
+
+func (p *Printer) idleDisks(disks []diagnose.IdleDisk) {
+	if len(disks) == 0 {
+		return
+	}
+	p.Line("No node could reach these disks afterwards:")
+	rows := make([][]string, len(disks))
+	for i, disk := range disks {
+		rows[i] = []string{"PV " + disk.Volume}
+		if disk.Claim != "" {
+			rows[i] = []string{"PVC " + disk.Namespace + "/" + disk.Claim}
+		}
+	}
+	for i, row := range aligned(rows) {
+		p.tagged("  "+row[0]+"  ", red, "STRANDED", "  "+disks[i].Reason)
+	}
+	p.Line("")
+}
+
+func (p *Printer) workloadPlans(workloads []diagnose.WorkloadPlan) {
+	if len(workloads) == 0 {
+		return
+	}
+	p.Line("What each workload keeps running:")
+	for _, w := range workloads {
+		p.Line("  %s -n %s: %d of %d meanwhile, %d of %[4]d in the end", w.Name, w.Namespace, w.Keeps, w.Replicas, w.After)
+	}
+	p.Line("")
 }
 
 func (p *Printer) podPlans(pods []diagnose.PodPlan) {

@@ -1,0 +1,158 @@
+package diagnose
+
+import (
+	"cmp"
+	"slices"
+)
+
+// sharedCause is what several findings have in common, and how they read as one.
+type sharedCause struct {
+	key     string
+	subject ref
+	summary string
+	// details take the place of the finding's own, if there are any.
+	details []string
+}
+
+// byCause rewords the findings that share a cause so that merge joins them. The first of them speaks for all.
+func byCause(findings []Finding) []Finding {
+	type key struct {
+		id    ID
+		cause string
+	}
+	groups := map[key][]*Finding{}
+	for i := range findings {
+		if f := &findings[i]; f.shared != nil {
+			groups[key{f.ID, f.shared.key}] = append(groups[key{f.ID, f.shared.key}], f)
+		}
+	}
+	for _, group := range groups {
+		first := *group[0]
+		if !slices.ContainsFunc(group, func(f *Finding) bool {
+			return f.Subject != first.Subject || f.Summary != first.Summary || f.Namespace != first.Namespace
+		}) {
+			continue
+		}
+		for i, f := range group {
+			f.Subject, f.Namespace, f.Summary = first.shared.subject.String(), first.shared.subject.namespace, first.shared.summary
+			if i > 0 || len(f.shared.details) > 0 {
+				f.Details = f.shared.details
+			}
+		}
+	}
+	return findings
+}
+
+// merge joins the findings that have one cause, and puts the worst first.
+func merge(findings []Finding) []Finding {
+	type cause struct {
+		id                                  ID
+		namespace, subject, summary, shared string
+	}
+	merged := []Finding{}
+	positions := map[cause]int{}
+	for _, f := range findings {
+		key := cause{f.ID, f.Namespace, f.Subject, f.Summary, ""}
+		if f.shared != nil && f.ID != ZoneNoNode {
+			key.shared = f.shared.key
+		}
+		i, seen := positions[key]
+		if !seen {
+			positions[key] = len(merged)
+			f.Details, f.Pods = slices.Clone(f.Details), slices.Clone(f.Pods)
+			merged = append(merged, f)
+			continue
+		}
+		into := &merged[i]
+		into.Details, into.Pods = append(into.Details, f.Details...), append(into.Pods, f.Pods...)
+		if len(into.complete) == 0 && len(f.complete) > 0 {
+			into.Fixes, into.complete, into.triedFor = f.Fixes, f.complete, f.triedFor
+		}
+		into.WaitSeconds = max(into.WaitSeconds, f.WaitSeconds)
+		if f.Outlook != "" {
+			into.Outlook = into.Outlook.worse(f.Outlook)
+		}
+		if !into.Severity.AtLeast(f.Severity) {
+			into.Severity = f.Severity
+		}
+	}
+	for i := range merged {
+		merged[i].Details, merged[i].Pods = distinct(merged[i].Details), distinct(merged[i].Pods)
+	}
+	slices.SortStableFunc(merged, func(a, b Finding) int { return cmp.Compare(a.Severity.rank(), b.Severity.rank()) })
+	return merged
+}
+
+// distinct drops repeats in place, and keeps the order.
+func distinct(values []string) []string {
+	seen := make(map[string]bool, len(values))
+	return slices.DeleteFunc(values, func(v string) bool {
+		repeated := seen[v]
+		seen[v] = true
+		return repeated
+	})
+}
+
+// withoutRepeats drops the findings that only repeat, or foretell, one of the outages among the others.
+func withoutRepeats(findings, others []Finding) []Finding {
+	type mention struct {
+		id   ID
+		name string
+	}
+	down := map[mention]bool{}
+	for _, f := range others {
+		for _, name := range append([]string{f.Namespace + "/" + f.Subject}, f.Pods...) {
+			down[mention{f.ID, name}] = down[mention{f.ID, name}] || f.Severity == Down
+		}
+	}
+	for _, f := range others {
+		switch {
+		case f.shared == nil:
+		case f.ID == ClassNotPinned:
+			down[mention{NoZonekeeper, "/" + f.shared.subject.String()}] = true
+		case f.Severity == Down:
+			down[mention{ImmediateClass, "/" + f.shared.subject.String()}] = true
+		}
+	}
+	foretells := map[ID][]ID{
+		ToleratesFence: {PodToleratesFence},
+		HasFinalizer:   {PodFinalizer},
+		SharedDisk:     {DiskInUse},
+		NoSpareNode:    {PodInWrongZone, DriverNotOnNode},
+	}
+	return slices.DeleteFunc(findings, func(f Finding) bool {
+		return f.Severity != Down && (down[mention{f.ID, f.Namespace + "/" + f.Subject}] || slices.ContainsFunc(foretells[f.ID], func(id ID) bool {
+			return slices.ContainsFunc(f.Pods, func(pod string) bool { return down[mention{id, pod}] })
+		}))
+	})
+}
+
+// finish completes the findings. Trying fixes takes too long for thousands of causes, so the later ones point to explain.
+func finish(c *Cluster, findings []Finding) []Finding {
+	const mostTried = 100
+	tried := 0
+	for i, f := range findings {
+		switch pod := f.triedFor; {
+		case len(f.complete) == 0:
+		case tried >= mostTried && pod != nil:
+			findings[i] = f.fix(Step{Text: "See the fixes for it.", Command: c.kubectl("zonekeeper explain %s -n %s", pod.Name, pod.Namespace)})
+		default:
+			tried++
+			if completed(findings[i : i+1]); len(f.Pods) > 1 && f.shared != nil && pod != nil && len(findings[i].Fixes) > 0 {
+				findings[i] = findings[i].with("The fix was tried for " + podKey(pod) + ". Run explain for each of the others.")
+			}
+		}
+	}
+	return findings
+}
+
+func completed(findings []Finding) []Finding {
+	for i := range findings {
+		steps := findings[i].complete
+		findings[i].complete = nil
+		for _, complete := range steps {
+			findings[i] = complete(findings[i])
+		}
+	}
+	return findings
+}

@@ -1,0 +1,82 @@
+package diagnose
+
+import (
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
+)
+
+// driversInUse returns, sorted, the CSI drivers that have a PV.
+func driversInUse(c *Cluster) []string {
+	drivers := sets.New[string]()
+	for volume := range c.Volumes() {
+		drivers.Insert(volume.Driver)
+	}
+	return sets.List(drivers.Delete(""))
+}
+
+func driverRef(name string) ref { return ref{kind: "csidriver", name: name} }
+
+// noZonekeeper reports a driver of zonal disks that has no csi-zonekeeper.
+func noZonekeeper(c *Cluster, driver string) []Finding {
+	switch d := c.controllers.Of(driver); {
+	case !c.Zonal(driver) || d.Runs() || runsOutside(c, driver):
+		return nil
+	case d.Mode() == controller.Unknown:
+		return []Finding{{missing: missing{aside: Gap{What: "whether csi-zonekeeper runs for " + driver, Why: "the driver's pods are not in the input"}}}}
+	}
+	return []Finding{driverRef(driver).finding(NoZonekeeper, Note, "No csi-zonekeeper runs for "+driver+", so Kubernetes alone places and moves its disks.").
+		fix(Step{Text: "Add it to the driver's controller, or run it standalone.", Command: "kubectl zonekeeper inject --help"})}
+}
+
+// runsOutside reports whether a driver's controller is not in the cluster, and csi-zonekeeper has pinned PVCs for it all the same.
+func runsOutside(c *Cluster, driver string) bool {
+	d := c.controllers.Of(driver)
+	return d.Mode() == controller.Absent && len(d.Replicas) == 0 && hasRecords(c, driver)
+}
+
+func hasRecords(c *Cluster, driver string) bool {
+	for claim := range c.Claims() {
+		if _, recorded := placement.RecordedZone(claim); recorded && c.Snapshot().DriverOf(claim) == driver {
+			return true
+		}
+	}
+	return false
+}
+
+// onlyAttacher reports a driver whose disks cannot move once one particular node has died.
+func onlyAttacher(c *Cluster, driver string) []Finding {
+	survival := c.controllers.Of(driver).SurvivesItsNode()
+	if survival.Verdict != controller.Dies || len(c.Nodes()) < 2 {
+		return nil
+	}
+	return []Finding{attacherFinding(c, driver, survival)}
+}
+
+// attacherLost reports, for a pod on a dead node, that fencing it would move no disk.
+func attacherLost(c *Cluster, pod *topology.Pod) []Finding {
+	var findings []Finding
+	for _, d := range c.AttachedDisks(pod) {
+		if survival := c.controllers.Of(d.Driver).Survives(pod.Node); survival.Verdict == controller.Dies {
+			findings = append(findings, attacherFinding(c, d.Driver, survival).asOutage())
+		}
+	}
+	return findings
+}
+
+func attacherFinding(c *Cluster, driver string, survival controller.Survival) Finding {
+	pod := c.Pod(types.NamespacedName{Namespace: survival.Replica.Pod.Namespace, Name: survival.Replica.Pod.Name})
+	w := c.WorkloadOf(pod)
+	f := driverRef(driver).finding(OnlyAttacher, Risk, survival.Why)
+	if w.Template == nil {
+		return f.fix(Step{Text: "Run the controller of " + driver + " as two replicas on different nodes, with leader election."})
+	}
+	text := "Run two replicas of " + w.String() + " on different nodes, with leader election in its CSI sidecars."
+	if survival.Tolerates {
+		text += " Replace its toleration of every taint with the ones that it needs."
+	}
+	return f.fix(changeStep(c, w, text, c.on("edit", workloadRef(w), "")))
+}
