@@ -26,6 +26,7 @@ const (
 	NoEligibleZone    Reason = "NoEligibleZone"
 	ZoneMismatch      Reason = "ZoneMismatch"
 	ProvisioningStuck Reason = "ProvisioningStuck"
+	AuditSummary      Reason = "AuditSummary"
 	AffinityRepaired  Reason = "AffinityRepaired"
 	FailoverStarted   Reason = fencing.FailoverStarted
 	FailoverBlocked   Reason = fencing.FailoverBlocked
