@@ -74,10 +74,14 @@ func TestMode(t *testing.T) {
 		mode    controller.Mode
 		whyNot  string
 	}{
-		"no pods in the dump":       {nil, controller.Unknown, ""},
-		"not installed":             {[]string{untouched("disk-0", "a1", "")}, controller.Absent, "No csi-zonekeeper runs"},
-		"injected":                  {[]string{working}, controller.Proxy, ""},
-		"a chart upgrade undid it":  {[]string{injected("disk-0", "csi", "csi"), lease(ours, "disk-0_1", "10:00")}, controller.Bypassed, "csi-provisioner dials"},
+		"no pods in the dump":      {nil, controller.Unknown, ""},
+		"not installed":            {[]string{untouched("disk-0", "a1", "")}, controller.Absent, "No csi-zonekeeper runs"},
+		"injected":                 {[]string{working}, controller.Proxy, ""},
+		"a chart upgrade undid it": {[]string{injected("disk-0", "csi", "csi"), lease(ours, "disk-0_1", "10:00")}, controller.Bypassed, "csi-provisioner dials"},
+		"and so it is not ready": {
+			[]string{strings.Replace(injected("disk-0", "csi", "csi"), "Running", "Running, containerStatuses: [{name: csi-zonekeeper, state: {running: {}}}]", 1)},
+			controller.Bypassed, "csi-provisioner dials",
+		},
 		"only the attacher is lost": {[]string{injected("disk-0", "zonekeeper", "csi")}, controller.Bypassed, ""},
 		"a replica without it":      {[]string{working, untouched("disk-1", "a2", "")}, controller.Bypassed, "sts/disk -n kube-system"},
 		"crashing":                  {[]string{crashing, lease(ours, "disk-0_1", "10:00")}, controller.Down, "CrashLoopBackOff"},

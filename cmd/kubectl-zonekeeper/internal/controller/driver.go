@@ -78,11 +78,11 @@ func (d *Driver) Sidecars() []*Replica {
 // Mode goes by the pods. Where none has csi-zonekeeper, a held Lease shows one that runs outside the cluster.
 func (d *Driver) Mode() Mode {
 	running := d.where((*Replica).SidecarRuns)
-	switch {
-	case slices.ContainsFunc(running, func(r *Replica) bool { return !r.Sidecar.Standalone() }):
-		if len(d.Bypasses()) > 0 {
-			return Bypassed
-		}
+	proxies := slices.ContainsFunc(running, func(r *Replica) bool { return !r.Sidecar.Standalone() })
+	switch bypasses := d.Bypasses(); {
+	case proxies && len(bypasses) > 0, slices.ContainsFunc(bypasses, Bypass.proxyAwaitsCalls):
+		return Bypassed
+	case proxies:
 		return Proxy
 	case len(running) > 0:
 		return Standalone

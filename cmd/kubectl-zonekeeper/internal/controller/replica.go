@@ -68,9 +68,16 @@ func (r *Replica) Fault(container string) string {
 	case r.Pod.Status.Phase != v1.PodRunning:
 		return "is " + string(cmp.Or(r.Pod.Status.Phase, v1.PodPending))
 	case i >= 0 && !statuses[i].Ready:
-		return "has a " + container + " container that is not ready"
+		return notReady(container)
 	}
 	return ""
+}
+
+func notReady(container string) string { return "has a " + container + " container that is not ready" }
+
+// proxyAwaitsCalls reports whether the pod has a proxy that runs and is not ready, as one is that nothing has called.
+func (r *Replica) proxyAwaitsCalls() bool {
+	return r.Sidecar != nil && !r.Sidecar.Standalone() && r.Fault(csipod.ContainerName) == notReady(csipod.ContainerName)
 }
 
 // SidecarRuns reports whether the pod has a csi-zonekeeper that works.

@@ -2,11 +2,10 @@ package inventory
 
 import "bytes"
 
-const (
-	// onlyInClusterInfo is a kind that `kubectl cluster-info dump` always lists, and nobody else does any more.
-	onlyInClusterInfo Kind = "ReplicationController"
-	notInClusterInfo       = "kubectl cluster-info dump leaves them out: check --help has a command that saves them"
-)
+// onlyInClusterInfo is a kind that `kubectl cluster-info dump` always lists, and nobody else does any more.
+const onlyInClusterInfo Kind = "ReplicationController"
+
+const notInClusterInfo = "kubectl cluster-info dump leaves them out: check --help has a command that saves them"
 
 // withoutLogs blanks the containers' logs, which `kubectl cluster-info dump` prints between its lists. It keeps their
 // line breaks, so that an error's line number holds, and works in place.

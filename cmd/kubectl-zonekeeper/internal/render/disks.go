@@ -284,9 +284,10 @@ func (p *Printer) marked(disks []diskmap.Disk) {
 	slices.SortStableFunc(disks, func(a, b diskmap.Disk) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Why, b.Why)) })
 	const causes, named = 8, 3
 	for i := 0; len(disks) > 0; i++ {
-		if i == 0 {
+		switch i {
+		case 0:
 			p.Line("")
-		} else if i == causes {
+		case causes:
 			p.Line("   (and %d more; -o json has all)", len(disks))
 			return
 		}

@@ -63,7 +63,7 @@ func (s subject) callPath() []Check {
 
 func (s subject) bypasses() []Check {
 	var checks []Check
-	for _, workload := range byWorkload(s.Driver.Replicas) {
+	for _, workload := range byWorkload(s.Replicas) {
 		names, losses := sets.New[string](), sets.New[string]()
 		for _, b := range s.Bypasses() {
 			if slices.Contains(workload, b.Replica) {
