@@ -18,8 +18,8 @@ func (x *index[K, V]) add(key K, value V) {
 	if x.lists == nil {
 		x.lists, x.positions = map[K][]V{}, map[K]map[V]int{}
 	}
-	list := append(x.lists[key], value)
-	x.lists[key] = list
+	x.lists[key] = append(x.lists[key], value)
+	list := x.lists[key]
 	if positions := x.positions[key]; positions != nil {
 		positions[value] = len(list) - 1
 	} else if len(list) > longestScan {

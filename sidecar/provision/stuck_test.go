@@ -26,9 +26,9 @@ const gce = "pd.csi.storage.gke.io"
 
 var errGCEStockOut = status.Error(codes.Unavailable, "operation operation-1 failed (ZONE_RESOURCE_POOL_EXHAUSTED): no resources")
 
-func (r *rig) expectStockOut(p *Provisioner, claim, wantSent string) {
+func (r *rig) expectStockOut(p *Provisioner, wantSent string) {
 	r.t.Helper()
-	if sent, code := createWith(r.t.Context(), p, claim, "abc", errGCEStockOut); sent != wantSent || code != codes.Unavailable {
+	if sent, code := createWith(r.t.Context(), p, "data", "abc", errGCEStockOut); sent != wantSent || code != codes.Unavailable {
 		r.t.Fatalf("the driver was offered %q and the caller got %s; want %q and the driver's code", sent, code, wantSent)
 	}
 }
@@ -42,15 +42,15 @@ func (r *rig) move(claim, zone string) {
 func TestADriversOwnWordsForAStockOutMoveTheClaim(t *testing.T) {
 	pinnedBy(t, gce, func(r *rig) {
 		p := r.start()
-		r.expectStockOut(p, "data", "a")
-		r.expectStockOut(p, "data", "b")
+		r.expectStockOut(p, "a")
+		r.expectStockOut(p, "b")
 		r.expect(p, "data", "abc", codes.Unavailable, "c", codes.Unavailable)
 
 		// A disk may now exist, which not even a change of policy may forget.
 		time.Sleep(time.Hour)
-		r.expectStockOut(p, "data", "c")
+		r.expectStockOut(p, "c")
 		r.setClass("off")
-		r.expectStockOut(p, "data", "c")
+		r.expectStockOut(p, "c")
 	})
 }
 
@@ -58,7 +58,7 @@ func TestAStockOutEndsTheBackoffOncePerZone(t *testing.T) {
 	pinnedBy(t, gce, func(r *rig) {
 		p := r.start()
 		for _, zone := range []string{"a", "b", "c", "c", "c"} {
-			r.expectStockOut(p, "data", zone)
+			r.expectStockOut(p, zone)
 		}
 		if writes := r.writes.Load(); writes != 6 {
 			t.Errorf("%d writes, want a record and a wake for each zone", writes)
