@@ -186,7 +186,7 @@ func TestUnattendedWaitsForTheDetachAndForACleanNode(t *testing.T) {
 	w.acceptDetachFromWriter(s)
 
 	s.host.PowerOn()
-	w.WaitEvent(s.host.Name, "FailoverBlocked", "has returned", "the mount of")
+	w.WaitEvent(s.host.Name, "NodeReturned", "keeps the "+unresponsiveTaint+" taint")
 	w.Consistently(35*time.Second, "the node keeps its taint while it has a stale mount", func() error {
 		if !s.host.HasTaint(unresponsiveTaint) {
 			return errors.New("it has lost it")

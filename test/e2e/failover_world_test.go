@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,7 +17,10 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simkubelet"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/timeline"
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/tools"
 )
+
+var released = flag.Bool("released", false, "run the failover tests on the previous release, to see that a test of a fix fails there")
 
 // Kubernetes alone moves nothing for 5 minutes under NoSchedule, so whatever recovers under it is the sidecar's work.
 const (
@@ -40,6 +44,10 @@ type failoverWorld struct {
 func newFailoverWorld(t *testing.T, options testbed.Options) *failoverWorld {
 	t.Helper()
 	options.Tuned = true
+	if *released {
+		options.SidecarProgram = tools.ReleasedSidecar
+		options.SidecarArgs = slices.DeleteFunc(options.SidecarArgs, func(arg string) bool { return strings.HasPrefix(arg, "--attach-guard-timeout") })
+	}
 	w := &failoverWorld{World: bed.World(t, options), t: t}
 	w.dead = w.AddNodes("a1")[0]
 	w.class = w.Class("disk", testbed.WaitForConsumer)

@@ -60,9 +60,11 @@ func TestProxyStartsBeforeTheDriverAndOutlivesIt(t *testing.T) {
 
 	c.Driver.Kill()
 	proxyWaitDown(w, "driver")
-	w.Eventually("the CSI sidecars exit, as they do without a proxy", func() error {
-		if c.Provisioner.Crashed() == nil || c.Attacher.Crashed() == nil {
-			return errors.New("one still runs, and would keep its Lease")
+	class := w.Class("meanwhile", testbed.Immediate)
+	w.Create(class, w.Claim("meanwhile", class))
+	w.Eventually("csi-provisioner exits at its next call, as it does without a proxy", func() error {
+		if c.Provisioner.Crashed() == nil {
+			return errors.New("it still runs, and would keep its Lease")
 		}
 		return nil
 	})

@@ -62,8 +62,8 @@ func report(t testbed.T, first chaos.Comparison, summaries []*chaos.Summary) {
 			kinds[kind] += count
 			faults += count
 		}
-		t.Logf("seed %d: %d attaches, %d detaches, %d failed calls, %d failovers (%d unattended); at worst %.0f s behind Kubernetes alone, at best %.0f s ahead",
-			first.Seed+uint64(i), s.Attaches, s.Detaches, s.FailedCalls, s.Failovers, s.Unattended, s.WorstLag.Seconds(), s.WorstLead.Seconds())
+		t.Logf("seed %d: %d attaches, %d detaches, %d failed calls, %d failovers (%d unattended); at worst %.0f s behind Kubernetes alone",
+			first.Seed+uint64(i), s.Attaches, s.Detaches, s.FailedCalls, s.Failovers, s.Unattended, s.WorstLag.Seconds())
 	}
 	for _, kind := range slices.Sorted(maps.Keys(kinds)) {
 		t.Logf("%5d  %s", kinds[kind], kind)

@@ -49,8 +49,8 @@ type Comparison struct {
 // Summary says what a comparison went through.
 type Summary struct {
 	Faults map[string]int
-	// WorstLag is the longest that a workload was down with csi-zonekeeper while it ran without, and WorstLead the reverse.
-	WorstLag, WorstLead time.Duration
+	// WorstLag is the longest that a workload was down with csi-zonekeeper while it ran without.
+	WorstLag time.Duration
 	// Attaches, Detaches and FailedCalls count what reached the driver behind csi-zonekeeper.
 	Attaches, Detaches, FailedCalls int
 	// Failovers counts those that csi-zonekeeper began, and Unattended those among them that needed no taint.
@@ -61,7 +61,7 @@ type match struct {
 	t           testbed.T
 	config      Comparison
 	alone, ours *arena
-	lag, lead   lags
+	lag         lags
 	// played holds every step so far, and roundStart the index of this round's first.
 	played     []string
 	roundStart int
@@ -96,7 +96,7 @@ func Compare(t testbed.T, bed *testbed.Bed, config Comparison) Summary {
 	}
 	m.ours.awaitSettled(func() {})
 	m.compareHarm()
-	summary.WorstLag, summary.WorstLead = m.lag.worst, m.lead.worst
+	summary.WorstLag = m.lag.worst
 	m.ours.count(&summary)
 	return summary
 }
@@ -118,11 +118,10 @@ func (m *match) play(alone, ours []step) {
 // round starts level. It gives up on those that run in neither world.
 func (m *match) awaitRecovery(both bool) {
 	whole := func(up [comparedZones]bool) bool { return !slices.Contains(up[:], false) }
-	m.lag.since, m.lead.since = [comparedZones]time.Time{}, [comparedZones]time.Time{}
+	m.lag.since = [comparedZones]time.Time{}
 	for start, woken := time.Now(), time.Now(); ; {
 		m.ours.Sleep(2 * time.Second)
 		alone, ours := m.alone.serving(), m.ours.serving()
-		m.lead.observe(time.Now(), ours, alone)
 		z, lag, lagging := m.lag.observe(time.Now(), alone, ours)
 		if lag > m.config.Margin {
 			m.fail(fmt.Errorf("the workload in %s has run for %.0f s under Kubernetes alone, and is still down with csi-zonekeeper:\n%s",

@@ -52,6 +52,10 @@ func (s *scriptwriter) loseHost(kind string, deleted bool) {
 	if !s.reserve(z.String()+"'s nodes", untilRepair) {
 		return
 	}
+	// Kubernetes has one backoff for all detaches of a disk. While one fails for ever, chance decides when another gets its turn.
+	if deleted {
+		s.busyUntil[z.pod()] = untilRepair
+	}
 	var host *testbed.Node
 	s.fault(kind, fmt.Sprintf("%s's host is lost and fenced: %s", z, kind), func(a *arena) {
 		host = a.host(z)

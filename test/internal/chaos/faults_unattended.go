@@ -19,23 +19,23 @@ func powerOn(_ *arena, host *testbed.Node) { host.PowerOn() }
 
 func (s *scriptwriter) crashKubelet() {
 	lasts := oneOf(s.planner, s.between(time.Second, 5*time.Second), s.longSilence())
-	s.strikeLiveHost("kubelet crashes", s.movableZone(), lasts, func(_ *arena, host *testbed.Node) { host.CrashKubelet() }, powerOn)
+	s.strikeLiveHost("kubelet crashes", s.autoZone(), lasts, func(_ *arena, host *testbed.Node) { host.CrashKubelet() }, powerOn)
 }
 
 func (s *scriptwriter) cutKubeletOff() {
-	s.strikeLiveHost("kubelet loses the API server", s.movableZone(), s.longSilence(), func(_ *arena, host *testbed.Node) { host.LoseAPI() }, powerOn)
+	s.strikeLiveHost("kubelet loses the API server", s.autoZone(), s.longSilence(), func(_ *arena, host *testbed.Node) { host.LoseAPI() }, powerOn)
 }
 
 func (s *scriptwriter) skewClock() {
 	skew := s.skew()
-	s.strikeLiveHost("node's clock is wrong", s.zone(), s.between(10*time.Second, 15*time.Second),
+	s.strikeLiveHost("node's clock is wrong", s.autoZone(), s.between(10*time.Second, 15*time.Second),
 		func(_ *arena, host *testbed.Node) { host.SetClockSkew(skew) },
 		func(_ *arena, host *testbed.Node) { host.SetClockSkew(0) })
 }
 
 // hidePorts also crashes the host's kubelet, so that only the state of the zone's other nodes speaks against a failover.
 func (s *scriptwriter) hidePorts() {
-	z := s.movableZone()
+	z := s.autoZone()
 	hide := func(a *arena, hidden bool) {
 		for _, node := range a.nodesIn(z) {
 			node.HidePort(hidden)
@@ -51,7 +51,7 @@ func (s *scriptwriter) hidePorts() {
 }
 
 func (s *scriptwriter) partitionZone() {
-	z := s.movableZone()
+	z := s.autoZone()
 	s.strikeLiveHost("zone is cut off", z, s.longSilence(), func(a *arena, _ *testbed.Node) {
 		for _, node := range a.nodesIn(z) {
 			node.Partition()
@@ -74,7 +74,7 @@ func (s *scriptwriter) partitionMachine() {
 
 // silenceMachine goes by how long the machine really was silent, since other steps can hold up its end.
 func (s *scriptwriter) silenceMachine(kind string, lasts time.Duration) {
-	z := s.movableZone()
+	z := s.autoZone()
 	var began time.Time
 	s.strikeLiveHost(kind, z, lasts, func(_ *arena, host *testbed.Node) {
 		began = time.Now()
@@ -87,5 +87,5 @@ func (s *scriptwriter) silenceMachine(kind string, lasts time.Duration) {
 }
 
 func (s *scriptwriter) cutPower() {
-	s.strikeLiveHost("node dies unnoticed", s.movableZone(), s.longSilence(), func(_ *arena, host *testbed.Node) { host.PowerOff() }, powerOn)
+	s.strikeLiveHost("node dies unnoticed", s.autoZone(), s.longSilence(), func(_ *arena, host *testbed.Node) { host.PowerOff() }, powerOn)
 }

@@ -72,12 +72,16 @@ func (s *scriptwriter) menu(unattended bool) []func() {
 		menu = append(menu, func() { s.stopControlPlane(unattended) })
 	}
 	if unattended {
-		return slices.Concat(menu, times(2, s.crashKubelet, s.cutKubeletOff, s.pauseMachine, s.skewClock, s.hidePorts, s.partitionZone, s.partitionMachine, s.cutPower))
+		return slices.Concat(menu,
+			times(2, s.crashKubelet, s.cutKubeletOff, s.hidePorts, s.partitionZone, s.cutPower),
+			times(4, s.pauseMachine, s.skewClock, s.partitionMachine),
+		)
 	}
 	return slices.Concat(menu,
 		times(6, s.killHost),
 		times(2, s.fenceBriefly, s.fenceReadyHost, s.fenceSkewedHost, s.refuseDeletes),
-		times(1, s.fenceDeadHost, s.deleteInstance, s.leaveAttachment, s.killLeadersDriver),
+		times(2, s.deleteInstance),
+		times(1, s.fenceDeadHost, s.leaveAttachment, s.killLeadersDriver),
 	)
 }
 

@@ -50,6 +50,9 @@ func (s *scriptwriter) zone() zone { return zone(s.IntN(comparedZones)) }
 // movableZone is one whose workload can run while its host is down.
 func (s *scriptwriter) movableZone() zone { return zone(1 + s.IntN(comparedZones-1)) }
 
+// autoZone is most often one that has opted in. In the others nothing at all may move a pod.
+func (s *scriptwriter) autoZone() zone { return max(s.movableZone(), s.movableZone()) }
+
 func (a *arena) nodesIn(z zone) []*testbed.Node {
 	nodes := make([]*testbed.Node, nodesPerZone)
 	for i := range nodes {
