@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -103,33 +102,33 @@ func TestFailoverDoesNotChaseAPodThatNamesItsNode(t *testing.T) {
 	w.WaitRunning("named-0")
 }
 
-// If a disk is detached behind Kubernetes' back and is then wanted on the same node, its pod waits for the check that
-// Kubernetes makes once a minute. Here that check is off, so the pod would wait for ever.
+// A disk that is detached ahead of its pod can be wanted on the same node again, and Kubernetes notices that only in a check
+// that it makes once a minute. Here that check is off, so the pod would wait for ever.
 func TestFailoverCostsNothingWhenTheFenceIsTakenBack(t *testing.T) {
 	t.Parallel()
 	w := newFailoverWorld(t, testbed.Options{
 		Exclusive:    true,
-		ControlPlane: controlplane.Options{ControllerManagerArgs: []string{"--disable-attach-detach-reconcile-sync"}},
+		ControlPlane: controlplane.Options{ControllerManagerArgs: []string{"--disable-attach-detach-reconcile-sync", "--controllers=*,-podgc"}},
 	})
 	w.Create(w.StatefulSet("db", 1, w.class))
-	writes := func() error {
-		if pod := w.GetPod("db-0"); !testbed.IsRunning(pod) || len(w.DiskOf("data-db-0").Writers) != 1 {
-			return errors.New("it does not")
-		}
-		return nil
-	}
-	for _, effect := range slices.Repeat([]corev1.TaintEffect{noExecute, noExecute, noSchedule}, 2) {
-		w.Eventually("db-0 writes to its disk", writes)
-		w.dead.Kill()
-		w.dead.Fence(effect)
-		w.Sleep(500 * time.Millisecond)
-		w.dead.Unfence()
-		w.dead.PowerOn()
-		w.Sleep(time.Second)
-	}
-	w.Eventually("db-0 writes to its disk", writes)
+	w.WaitAllRunning(1)
+	// This finds the moment after one of Kubernetes' looks at the nodes, so that the pod must wait for a second eviction.
+	decoy := w.AddNodes("b1")[0]
+	decoy.Kill()
+	decoy.WaitGivenUp()
 
-	w.settle(1)
-	w.fail(noSchedule)
-	w.waitMoved(1)
+	w.dead.Kill()
+	w.dead.Fence(noExecute)
+	w.WaitEvent(w.dead.Name, "FailoverStarted")
+	w.Sleep(500 * time.Millisecond)
+	w.dead.Unfence()
+	w.dead.PowerOn()
+
+	w.WaitRunning("db-0")
+	if writers := w.DiskOf("data-db-0").Writers; !slices.Equal(writers, []string{w.dead.Name}) {
+		t.Errorf("the pod is Ready, and its disk is written from %v", writers)
+	}
+	if writes := w.writes(); len(writes) > 0 && !slices.Contains(writes, "delete pods/db-0") {
+		t.Errorf("the disk was taken ahead of its pod: the sidecar's writes are %q", writes)
+	}
 }
