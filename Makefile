@@ -17,7 +17,7 @@ CLUSTER := etcd kube-apiserver kube-controller-manager kube-scheduler kubectl cs
 # Runs a program from test/cmd as make's own child, so that it gets Ctrl-C.
 run = go -C test build -o ../bin/$(1) ./cmd/$(1) && exec bin/$(1)
 
-.PHONY: help build demo test lint unit e2e test-drivers test-nodes test-unattended test-oracle test-versions bench bench-failover bench-nodes bench-move bench-plugin chaos soak fuzz cluster-tools
+.PHONY: help build demo test lint unit e2e test-drivers test-nodes test-unattended test-move-kills test-oracle test-versions bench bench-failover bench-nodes bench-move bench-plugin chaos soak fuzz cluster-tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -55,6 +55,9 @@ test-nodes: ## Run the tests on real kubelets, as root; ARGS=-short runs a few
 
 test-unattended: ## Run every end-to-end test of unattended failover
 	$(MAKE) e2e ARGS='-run "Unattended|VolumesInUse" -all-unattended $(ARGS)'
+
+test-move-kills: ## Kill kubectl zonekeeper move after each of its writes, in 20 minutes
+	$(MAKE) e2e ARGS='-run MoveKilledAfterEveryWrite -move-kills=8 -v $(ARGS)'
 
 test-oracle: ## Check placement against the real scheduler on 200 random clusters
 	$(MAKE) e2e ARGS='-run SchedulerCanPutThePod -v -oracle-clusters=200 $(ARGS)'
