@@ -16,12 +16,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
 )
 
 var (
 	adviceSeed  = flag.Uint64("advice-seed", 1, "first seed of TestTheFirstFixWorks")
-	adviceSeeds = flag.Uint64("advice-seeds", 5, "how many clusters TestTheFirstFixWorks makes")
+	adviceSeeds = flag.Uint64("advice-seeds", 6, "how many clusters TestTheFirstFixWorks makes")
 )
 
 // TestTheFirstFixWorks makes random clusters with one stuck pod, and pastes the first fix that explain prints. The real
@@ -31,7 +32,7 @@ func TestTheFirstFixWorks(t *testing.T) {
 	for seed := *adviceSeed; seed < *adviceSeed+*adviceSeeds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			s := newStuckCluster(t, rand.New(rand.NewPCG(seed, 0)))
+			s := newStuckCluster(t, seed)
 			fix := s.firstFix()
 			s.follow(fix)
 			s.waitUntilAllRun()
@@ -65,20 +66,26 @@ type stuckCluster struct {
 
 func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
-func newStuckCluster(t *testing.T, random *rand.Rand) *stuckCluster {
-	kind := oneOf(random, "StatefulSet", "Deployment", "Job", "Pod")
-	selectsZoneB, used := random.IntN(3) == 0, random.IntN(2) == 0
+func newStuckCluster(t *testing.T, seed uint64) *stuckCluster {
+	random := rand.New(rand.NewPCG(seed, 0))
+	// These three take turns, so that a few seeds cover each and 60 cover every combination.
+	kind := []string{"StatefulSet", "Deployment", "Job", "Pod"}[seed%4]
+	selectsZoneB, used := seed%5 < 2, seed%3 != 2
 	if selectsZoneB && (kind == "Job" || kind == "Pod") {
 		used = false // move refuses such pods, and a copy by hand has no command.
 	}
 	t.Logf("a %s, selects zone b: %t, disk in use before: %t", kind, selectsZoneB, used)
-	s := &stuckCluster{World: bed.World(t, testbed.Options{Mode: testbed.Stock, Snapshots: used}), t: t, random: random}
+	// The driver takes the preferred zone, as most do. Nothing shows beforehand that one would not.
+	options := testbed.Options{Mode: testbed.Stock, Snapshots: used, Driver: simdriver.Config{Pick: simdriver.FirstPreferred}}
+	s := &stuckCluster{World: bed.World(t, options), t: t, random: random}
 
-	// The disk is made in zone a whatever its pod wants.
+	// The disk is made in zone a whatever its pod wants, since zone b gets its node last.
 	class := s.Class("disk", testbed.Immediate)
-	class.AllowedTopologies = []corev1.TopologySelectorTerm{{
-		MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: s.ZoneKey, Values: []string{"zone-a"}}},
-	}}
+	if random.IntN(3) == 0 {
+		class.AllowedTopologies = []corev1.TopologySelectorTerm{{
+			MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: s.ZoneKey, Values: []string{"zone-a"}}},
+		}}
+	}
 	s.Create(class)
 	var zoneA []*testbed.Node
 	for _, name := range oneOf(random, []string{"a1"}, []string{"a1", "a2"}) {
@@ -88,7 +95,6 @@ func newStuckCluster(t *testing.T, random *rand.Rand) *stuckCluster {
 	for _, node := range zoneA {
 		hurdles = append(hurdles, s.hurdle(node, class.Name))
 	}
-	s.addNode("b1", "zone-b")
 	for _, raise := range hurdles {
 		raise()
 	}
@@ -117,6 +123,7 @@ func newStuckCluster(t *testing.T, random *rand.Rand) *stuckCluster {
 		s.Create(claim)
 	}
 	s.WaitBound(claim.Name)
+	s.addNode("b1", "zone-b")
 	return s
 }
 

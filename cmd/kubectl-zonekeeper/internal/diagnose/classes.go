@@ -61,7 +61,7 @@ func immediateClass(c *Cluster, class *topology.Class) []Finding {
 	}
 	f := classRef(class.Name).finding(ImmediateClass, Risk,
 		"StorageClass "+class.Name+" binds Immediate: a disk's zone is chosen without regard to its pod, or to the pod's other disks.").
-		fix(fixClass(c, class, nil).steps...)
+		fix(fixClass(c, class, false, nil).steps...)
 	if proxied(c, class) && classPolicy.Placement != policy.PlacementPin {
 		f = f.fix(pinStep(c, class))
 	}

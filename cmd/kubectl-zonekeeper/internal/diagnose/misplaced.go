@@ -32,7 +32,12 @@ func suspectDisks(c *Cluster, f Finding, pod *topology.Pod) Finding {
 		}
 		if why, evidence := whyMisplaced(c, volume, pod); why != "" {
 			f.shared = &sharedCause{key: "class " + class.Name, subject: classRef(class.Name), summary: why, details: []string{podKey(pod) + ": " + f.Summary}}
-			return f.with(why, evidence)
+			if f = f.with(why, evidence); class.Immediate && !pins(c, class) && !neverUsed(c, volume, pod) {
+				f = f.with("So that it does not recur, create the class again with volumeBindingMode: WaitForFirstConsumer, or pin it.")
+			} else if evidence != "" && !neverUsed(c, volume, pod) {
+				f = f.with("So that it does not recur, pin the class, or run csi-provisioner with --strict-topology.")
+			}
+			return f
 		}
 	}
 	return f
@@ -108,7 +113,7 @@ func recreateClaims(c *Cluster, pod *topology.Pod) []remedy {
 	if len(nodes) == 0 {
 		return nil
 	}
-	r := fixClasses(c, volumes, nodes)
+	r := fixClasses(c, pod, volumes, nodes)
 	w := c.WorkloadOf(pod)
 	for _, volume := range volumes {
 		claim := c.Claim(volume.Claim)
@@ -129,7 +134,7 @@ func recreateClaims(c *Cluster, pod *topology.Pod) []remedy {
 	if w.Kind == cluster.KindJob {
 		r.then = Fix{recreateJob(c, w, "Create "+w.String()+" again. If an operator made the Job and the PVC, delete both instead, and it makes them again.", map[string]any{})}
 	}
-	r.effort = emptyDisk
+	r.effort = max(r.effort, emptyDisk)
 	return []remedy{r}
 }
 
@@ -151,7 +156,7 @@ func fromTemplate(c *Cluster, pod *topology.Pod, claim *topology.Claim) bool {
 }
 
 // fixClasses has the classes of some volumes make their next disks where a pod can run.
-func fixClasses(c *Cluster, volumes []*topology.Volume, nodes []*topology.Node) remedy {
+func fixClasses(c *Cluster, pod *topology.Pod, volumes []*topology.Volume, nodes []*topology.Node) remedy {
 	var r remedy
 	done := sets.New[string]()
 	for _, volume := range volumes {
@@ -164,9 +169,9 @@ func fixClasses(c *Cluster, volumes []*topology.Volume, nodes []*topology.Node) 
 		if !admitsAny(class, nodes) {
 			admit = nodes[0]
 		}
-		r = r.and(fixClass(c, class, admit))
+		r = r.and(fixClassFor(c, pod, class, admit))
 		_, overridden := policy.ProfileOf(class.Driver).Override(class.Parameters)
-		if selected := selectedNodeOf(c, volume); selected != nil && !slices.Contains(c.Reach(volume.Affinity), selected) && !overridden && !pins(c, class) {
+		if !overridden && !pins(c, class) && ignoresScheduler(c, class.Driver) {
 			step := Step{Text: "Make the driver follow the scheduler's choice: run its csi-provisioner with --strict-topology, or add csi-zonekeeper and pin the class."}
 			if c.controllers.Of(class.Driver).Mode() == controller.Proxy || hasRecords(c, class.Driver) && proxied(c, class) {
 				step = pinStep(c, class)
@@ -177,17 +182,48 @@ func fixClasses(c *Cluster, volumes []*topology.Volume, nodes []*topology.Node) 
 	return r
 }
 
-// fixClass has a class wait for the pod and follow it, and admit a node, which may be nil. It is empty for one that does.
-func fixClass(c *Cluster, class *topology.Class, admit *topology.Node) remedy {
+// ignoresScheduler reports whether a driver has ever made a disk away from the selected node. WaitForFirstConsumer is then not enough.
+func ignoresScheduler(c *Cluster, driver string) bool {
+	for volume := range c.Volumes() {
+		if selected := selectedNodeOf(c, volume); volume.Driver == driver && selected != nil && !restored(c, volume) &&
+			volumehelper.CheckNodeAffinity(c.VolumeObject(volume.Name), selected.Labels) != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// fixClassFor weighs a change to where a class may put disks. That is the user's own rule, and is plainly wrong only where
+// the pod's selectors contradict it.
+func fixClassFor(c *Cluster, pod *topology.Pod, class *topology.Class, admit *topology.Node) remedy {
+	r, spec := fixClass(c, class, true, admit), &c.PodObject(pod).Spec
+	override, overridden := policy.ProfileOf(class.Driver).Override(class.Parameters)
+	allowed := func(n *topology.Node) bool {
+		zone, _ := c.ZonesOf(class.Driver).OfNode(n)
+		return class.Admits(n.Labels) && (!overridden || slices.Contains(override.Zones, zone))
+	}
+	switch {
+	case admit == nil && !overridden:
+	case !slices.ContainsFunc(c.Nodes(), allowed):
+		r.effort = repairMachine // It may be right, and only lack a node.
+	case slices.ContainsFunc(c.Reach(requiredAffinity(spec)), func(n *topology.Node) bool { return allowed(n) && selectedBy(spec)(n) }):
+		r.effort = weakerRule
+	}
+	return r
+}
+
+// fixClass has a class wait for pods. For a stuck pod it also drops a zone parameter, and admits a node, which may be nil.
+// It is empty if nothing needs to change.
+func fixClass(c *Cluster, class *topology.Class, forPod bool, admit *topology.Node) remedy {
 	object := cluster.Object[*storagev1.StorageClass](c.View, "", class.Name)
 	changed, cost := object.DeepCopy(), ""
 	var changes []string
 	if class.Immediate && !pins(c, class) {
 		changed.VolumeBindingMode, changes = new(storagev1.VolumeBindingWaitForFirstConsumer), append(changes, "with volumeBindingMode: WaitForFirstConsumer")
 	}
-	if override, found := policy.ProfileOf(class.Driver).Override(class.Parameters); found {
+	if override, found := policy.ProfileOf(class.Driver).Override(class.Parameters); found && forPod {
 		maps.DeleteFunc(changed.Parameters, func(key, _ string) bool { return strings.EqualFold(key, override.Parameter) })
-		changes = append(changes, "without the parameter "+override.Parameter)
+		changes, cost = append(changes, "without the parameter "+override.Parameter), "Other PVCs of this class may then get their disks in other zones too."
 	}
 	if admit != nil && len(object.AllowedTopologies) > 0 {
 		var term v1.TopologySelectorTerm
@@ -209,7 +245,7 @@ func fixClass(c *Cluster, class *topology.Class, admit *topology.Node) remedy {
 	step := managedStep(c, object, "Create StorageClass "+class.Name+" again, "+list(changes)+". Its existing volumes are not affected.",
 		c.recreate(classRef(class.Name), mergePatch(object, changed)))
 	step.Cost = cost
-	return remedy{effort: reconfigure, steps: Fix{step}, change: func(t *cluster.Trial) {
+	return remedy{effort: emptyDisk, steps: Fix{step}, change: func(t *cluster.Trial) {
 		t.EditClass(class.Name, func(edited *topology.Class) { *edited = *topology.Trim(changed).(*topology.Class) })
 	}}
 }

@@ -34,11 +34,14 @@ func moveDisks(c *Cluster, pod *topology.Pod) []remedy {
 			}
 		}}
 		if nodes := try(c, pod, r); len(nodes) > 0 {
-			r.steps = Fix{moveStep(c, pod, moving, zone)}
-			if why, _ := whyMisplaced(c, moving[0], pod); why != "" {
-				r.steps = append(fixClasses(c, moving, nodes).steps, r.steps...)
+			classes := fixClasses(c, pod, moving, nodes)
+			// The command makes the new disk with the class, so it must allow the zone. Its binding mode does not matter to it.
+			widened := slices.ContainsFunc(moving, func(v *topology.Volume) bool { return c.Class(v.Class) != nil && !admitsAny(c.Class(v.Class), nodes) })
+			if !widened {
+				classes = remedy{}
 			}
-			return []remedy{r}
+			r.steps = Fix{moveStep(c, pod, moving, zone, classes)}
+			return []remedy{classes.and(r)}
 		}
 	}
 	return nil
@@ -55,14 +58,19 @@ func affinityFor(zones cluster.Zones, zone string) *v1.NodeSelector {
 }
 
 // moveStep offers move, unless that would refuse.
-func moveStep(c *Cluster, pod *topology.Pod, volumes []*topology.Volume, zone string) Step {
+func moveStep(c *Cluster, pod *topology.Pod, volumes []*topology.Volume, zone string, first remedy) Step {
 	what := list(each(volumes, diskName)) + " to " + zonesText(zone)
 	step := Step{
 		Text:    "Move " + what + ", through a snapshot. The command checks that it can, shows its plan and asks first.",
 		Command: c.kubectl("zonekeeper move %s -n %s --to %s", pod.Name, pod.Namespace, zone),
 		Cost:    "The pod is down while the disk is copied, and the old zone's storage must be up.",
 	}
-	if why := moveRefused(c, move.Request{Namespace: pod.Namespace, Pod: pod.Name, To: zone}); why != "" {
+	var why string
+	c.Try(func(t *cluster.Trial) { // The planner reads the same copy.
+		first.apply(t)
+		why = moveRefused(c, move.Request{Namespace: pod.Namespace, Pod: pod.Name, To: zone})
+	})
+	if why != "" {
 		step.Text, step.Command = "Copy the data of "+what+": restore a backup to a new PVC there. kubectl zonekeeper move would refuse: "+why, ""
 	}
 	return step

@@ -69,7 +69,7 @@ func clearObstacle(c *Cluster, pod *topology.Pod, node *topology.Node, o topolog
 		_, step := nodePluginFault(c, o.Subject, node)
 		return remedy{effort: repairMachine, steps: Fix{step}, change: func(t *cluster.Trial) { t.Register(node.Name, driversOf(c, pod)...) }}, true
 	case topology.ClassForbids:
-		return fixClass(c, c.Class(o.Subject), node), true
+		return fixClassFor(c, pod, c.Class(o.Subject), node), true
 	}
 	edit, possible := relax(c, pod, node, o)
 	r := remedy{effort: weakerRule, edits: []specEdit{edit}}

@@ -145,7 +145,7 @@ func editStep(c *Cluster, w *cluster.Workload, edits ...specEdit) (_ Step, chang
 		step = changeStep(c, w, text, c.patch(workloadRef(w), "spec", patch)) // Tolerations can be added to a pod.
 	case w.Bare():
 		patch["nodeName"] = nil
-		step = changeStep(c, w, text+" The API refuses that change to a pod, so this creates it again.", c.recreate(workloadRef(w), map[string]any{"spec": patch}))
+		step = changeStep(c, w, text+" The API refuses that change to a pod, so this creates it again. Keep a copy of its manifest.", c.recreate(workloadRef(w), map[string]any{"spec": patch}))
 	case w.Kind == cluster.KindJob:
 		step = recreateJob(c, w, text+" The API refuses that change to a Job, so this creates it again.", patch)
 	default:
@@ -244,7 +244,7 @@ func recreatePod(c *Cluster, pod *topology.Pod, text string) Step {
 		return deletePod(c, pod, text)
 	}
 	return Step{
-		Text:    text + " No controller owns it, so this also creates it again.",
+		Text:    text + " No controller owns it, so this also creates it again. Keep a copy of its manifest.",
 		Command: c.recreate(podRef(pod), map[string]any{"spec": map[string]any{"nodeName": nil}}),
 	}
 }

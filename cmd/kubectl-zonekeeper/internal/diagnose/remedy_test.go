@@ -144,6 +144,12 @@ func diskAdvice() map[string]advice {
 			w.change(inZone("b"))
 			w.class.AllowedTopologies = []v1.TopologySelectorTerm{{MatchLabelExpressions: []v1.TopologySelectorLabelRequirement{{Key: zoneKey, Values: []string{"a"}}}}}
 		}, []string{"allowedTopologies that admits b1"}, nil, nil},
+		"allowedTopologies that the pod does not contradict": {func(w *world) {
+			w.fresh()
+			w.nodes["a1"].Status.Allocatable, w.nodes["a2"].Status.Allocatable = nil, nil
+			request(w.pod, "1")
+			w.class.AllowedTopologies = []v1.TopologySelectorTerm{{MatchLabelExpressions: []v1.TopologySelectorLabelRequirement{{Key: zoneKey, Values: []string{"a"}}}}}
+		}, []string{"Add a node in zone a"}, []string{"allowedTopologies that admits b1"}, nil},
 		"a PVC older than its pod": keeps(func(w *world) { w.claim.CreationTimestamp, w.volume.CreationTimestamp = ago(time.Hour), ago(time.Hour) }),
 		"a PVC with a source": keeps(func(w *world) {
 			w.claim.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: "VolumeSnapshot", Name: "x"}
