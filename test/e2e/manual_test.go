@@ -163,7 +163,7 @@ func TestManualCommands(t *testing.T) {
 		variable = regexp.MustCompile(`^\w+=[^\s$]*(\s+#.*)?$`)
 		makes    = regexp.MustCompile(`(?m)^(?:\w+=\S+ +)*make +([a-z][-a-z0-9]*)`)
 		// These answers show that a command was understood, and that the example cluster is not in the state that it is for.
-		understood = regexp.MustCompile(`\(NotFound\)|" not found|not confirmed|error: refusing to |no move |is not being moved`)
+		understood = regexp.MustCompile(`\(NotFound\)|" not found|not confirmed|error: refusing to `)
 		targets    = w.Shell("cd '" + bed.Tools.Root + "' && cat Makefile deploy/*.mk").Stdout
 	)
 	run := func(script string) (result testbed.Result, ok bool) {
@@ -224,6 +224,9 @@ func exampleCluster(t *testing.T) (w *testbed.World, folder string) {
 	w.Must(os.CopyFS(filepath.Join(folder, "deploy"), os.DirFS(filepath.Join(bed.Tools.Root, "deploy"))))
 	wantPlugin(t, w.Shell("cd '"+folder+`'
 		kubectl config set-context --current --namespace shop
+		kubectl label node node-1 eks.amazonaws.com/nodegroup=old
+		kubectl apply -n kube-system -f controller.yaml
+		kubectl rollout status deploy/ebs-csi-controller -n kube-system --timeout 2m
 		kubectl zonekeeper inject -f controller.yaml --image registry.example.com/csi-zonekeeper:v1 --rbac -n kube-system | kubectl apply -n kube-system -f -
 		kubectl rollout status deploy/ebs-csi-controller -n kube-system --timeout 2m
 		kubectl get nodes,csinodes,csidrivers,sc,pv,pvc,volumeattachments,pods,deploy,sts,leases -A -o yaml > dump.yaml`), 0)
