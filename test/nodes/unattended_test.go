@@ -32,6 +32,7 @@ func TestUnattendedPartitionOfALiveWriter(t *testing.T) {
 			t.Fatalf("the node has the taints %v and the mounts %q", node.Get().Spec.Taints, node.Mounts())
 		}
 
+		node.WaitReady(false) // Otherwise the kubelet has no change to report when it returns, and stays silent for minutes.
 		node.Reconnect()
 		waitReadmitted(t, c, node)
 		moveBack(t, c, db)

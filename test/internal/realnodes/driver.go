@@ -55,10 +55,14 @@ type Driver struct {
 func (c *Cluster) AddDriver(spec DriverSpec) *Driver {
 	c.t.Helper()
 	spec.Name = cmp.Or(spec.Name, spec.Namespace+".csi.example.com")
+	zoneKey := corev1.LabelTopologyZone
+	if spec.Name == FencingDriver {
+		zoneKey = FencingDriver + "/location"
+	}
 	d := &Driver{
 		DriverSpec: spec, c: c,
 		Cloud: simdriver.NewCloud(simdriver.Config{
-			Name: spec.Name, ZoneKey: corev1.LabelTopologyZone, AllowsDoubleAttach: true, Latency: simdriver.AttachLatency(time.Second),
+			Name: spec.Name, ZoneKey: zoneKey, AllowsDoubleAttach: true, Latency: simdriver.AttachLatency(time.Second),
 		}),
 		disks: &disks{machines: filepath.Join(c.dir, "machines"), saved: map[string][]byte{}, attached: map[string]string{}},
 	}
@@ -79,7 +83,7 @@ func (c *Cluster) AddDriver(spec DriverSpec) *Driver {
 		images = append(images, helperImage("csi-snapshotter", false))
 		c.startSnapshotController()
 	}
-	values := map[string]any{"Spec": spec, "Cloud": listener.Addr().String(), "Image": helperImage}
+	values := map[string]any{"Spec": spec, "Cloud": listener.Addr().String(), "ZoneKey": zoneKey, "Image": helperImage}
 	d.Manifest = c.render("controller.yaml", values)
 	c.Apply(c.render("driver.yaml", values))
 	d.LoadImages(images...)

@@ -46,7 +46,7 @@ spec:
           args:
             - --role=node
             - --name={{.Spec.Name}}
-            - --zone-key=topology.kubernetes.io/zone
+            - --zone-key={{.ZoneKey}}
             - --endpoint=unix:///var/lib/kubelet/plugins_registry/{{.Spec.Namespace}}.sock
           env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
           securityContext: {privileged: true}
