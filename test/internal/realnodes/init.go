@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // A node's init takes these orders.
@@ -32,14 +33,16 @@ func runInit(name string) error {
 	if _, err := io.Copy(io.Discard, os.Stdin); err != nil {
 		return err
 	}
-	if err := errors.Join(syscall.Sethostname([]byte(name)), ip(os.Args[1:]...), mountMachine(name), os.RemoveAll("containerd.sock")); err != nil {
+	if err := errors.Join(syscall.Sethostname([]byte(name)), ip(os.Args[1:]...), mountMachine(name)); err != nil {
 		return err
 	}
 	if _, err := daemon("containerd", "--config=containerd.toml"); err != nil {
 		return err
 	}
-	if err := run(context.Background(), "", "ctr", "--address=containerd.sock", "--connect-timeout=2m", "version"); err != nil {
-		return err
+	if err := wait.PollUntilContextTimeout(context.Background(), pollPeriod, patience, false, func(ctx context.Context) (bool, error) {
+		return run(ctx, "", "ctr", "--address=containerd.sock", "version") == nil, nil
+	}); err != nil {
+		return fmt.Errorf("containerd does not answer: %w", err)
 	}
 	fmt.Println("booted")
 
