@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
@@ -111,6 +112,38 @@ func TestPluginFixesTemplates(t *testing.T) {
 	pluginApplies(w, pluginExplains(w, "sts/named", "node-name-unbound-claim")[0].Fixes[0])
 	pluginApplies(w, pluginExplains(w, "sts/named", "no-eligible-node")[0].Fixes[0])
 	w.WaitRunning("named-0")
+}
+
+func TestPluginSendsReadersToTheNodeOfTheirDatabase(t *testing.T) {
+	t.Parallel()
+	w := bed.World(t, testbed.Options{Mode: testbed.Stock})
+	home := w.AddNodes("a1")[0]
+	class := w.Class("disk", testbed.WaitForConsumer)
+	w.Create(class, w.StatefulSet("db", 1, class))
+	db := w.WaitRunning("db-0")
+	w.AddNodes("a2")
+	home.Update(func(node *corev1.Node) { node.Spec.Unschedulable = true })
+	job := &batchv1.Job{ObjectMeta: w.Meta("backup")}
+	job.Spec.Template.Spec = w.Pod("backup", "data-db-0").Spec
+	job.Spec.Template.Spec.RestartPolicy = corev1.RestartPolicyNever
+	w.Create(job, w.Pod("debug", "data-db-0"))
+	w.Eventually("both readers are on the other node", func() error {
+		if pods := w.Pods(); len(pods) != 3 || slices.ContainsFunc(pods, func(p corev1.Pod) bool { return p.Spec.NodeName == "" }) {
+			return fmt.Errorf("not yet, among %d pods", len(pods))
+		}
+		return nil
+	})
+
+	for _, pod := range w.Pods() {
+		if pod.UID != db.UID {
+			pluginApplies(w, pluginExplains(w, pod.Name, "disk-in-use")[0].Fixes[0])
+		}
+	}
+
+	w.WaitAllRunning(3)
+	if w.GetPod("db-0").UID != db.UID {
+		t.Error("the database was restarted")
+	}
 }
 
 func TestPluginFreesPodsThatAFenceLeaves(t *testing.T) {

@@ -65,7 +65,7 @@ func merge(findings []Finding) []Finding {
 		}
 		into := &merged[i]
 		into.Details, into.Pods = append(into.Details, f.Details...), append(into.Pods, f.Pods...)
-		if len(into.complete) == 0 && len(f.complete) > 0 {
+		if into.triedFor == nil && len(f.complete) > 0 && (f.triedFor != nil || len(into.complete) == 0) {
 			into.Fixes, into.complete, into.triedFor = f.Fixes, f.complete, f.triedFor
 		}
 		into.WaitSeconds = max(into.WaitSeconds, f.WaitSeconds)

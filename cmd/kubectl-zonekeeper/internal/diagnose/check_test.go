@@ -55,6 +55,7 @@ func hazards() []hazard {
 			w.nodes["a1"].Labels[v1.LabelFailureDomainBetaZone], w.nodes["a2"].Labels[v1.LabelFailureDomainBetaZone] = "a", "a"
 		}, PVAffinityOutdated, Risk, "missing from a3"},
 		{"unused disk in an empty zone", func(w *world) { w.addDisk("old", "c") }, ZoneNoNode, Risk, "PVC old is there"},
+		{"unused disk that can be moved", func(w *world) { w.addDisk("old", "c") }, ZoneNoNode, Risk, "kubectl zonekeeper move pvc/old -n shop"},
 		{"keyless toleration", func(w *world) { w.tolerate(v1.Toleration{Operator: v1.TolerationOpExists}) }, ToleratesFence, Risk, "with no key"},
 		{"toleration from admission", func(w *world) {
 			w.pod.Spec.Tolerations = []v1.Toleration{{Operator: v1.TolerationOpExists, Effect: v1.TaintEffectNoExecute}}

@@ -76,6 +76,17 @@ func moveStep(c *Cluster, pod *topology.Pod, volumes []*topology.Volume, zone st
 	return step
 }
 
+// moveIdleDisk is for a PVC that no pod uses, in a zone whose nodes have been retired.
+func moveIdleDisk(c *Cluster, claim *topology.Claim, from string) []Fix {
+	if moveRefused(c, move.Request{Namespace: claim.Namespace, Claim: claim.Name, From: from}) != "" {
+		return nil
+	}
+	return []Fix{{{
+		Text:    "Move PVC " + claim.Name + " to a zone that has nodes, through a snapshot.",
+		Command: c.kubectl("zonekeeper move %s -n %s", claimRef(claim).String(), claim.Namespace),
+	}}}
+}
+
 // moveRefused returns the first reason, with its fix, that the input shows.
 func moveRefused(c *Cluster, request move.Request) string {
 	for _, refusal := range c.planner().Plan(request).Refusals {

@@ -82,14 +82,15 @@ func working(c *Cluster, pod *topology.Pod, remedies ...remedy) []Fix {
 	for _, r := range remedies {
 		edit, possible := editSteps(c, pod, r.edits)
 		nodes := try(c, pod, r)
-		if !possible || len(nodes) == 0 {
+		if !possible || len(nodes) == 0 || len(r.steps)+len(edit) == 0 {
 			continue
 		}
 		r.steps = slices.Concat(r.steps, edit, r.then)
 		if len(r.edits) > 0 && restartedBy(c, pod) > 0 {
 			r.effort = max(r.effort, downtime)
 		}
-		if !slices.ContainsFunc(nodes, func(n *topology.Node) bool { return !isControlPlane(n) }) && !slices.Contains(nodes, c.Node(pod.Node)) && slices.ContainsFunc(r.edits, isToleration) {
+		// In a cluster with no other kind of node, untainted control-plane nodes are meant for workloads.
+		if !slices.ContainsFunc(nodes, isWorker) && (slices.ContainsFunc(c.Nodes(), isWorker) || slices.ContainsFunc(r.edits, isToleration)) {
 			r.effort = weakerRule
 			r.steps[0].Cost = strings.TrimSpace("The pod runs on a control-plane node, and can starve etcd and the API server. " + r.steps[0].Cost)
 		}
@@ -110,8 +111,8 @@ func working(c *Cluster, pod *topology.Pod, remedies ...remedy) []Fix {
 	return fixes
 }
 
-func isControlPlane(node *topology.Node) bool {
-	return slices.ContainsFunc([]string{"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/etcd"}, func(key string) bool {
+func isWorker(node *topology.Node) bool {
+	return !slices.ContainsFunc([]string{"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/etcd"}, func(key string) bool {
 		_, labelled := node.Labels[key]
 		return labelled || slices.ContainsFunc(node.Taints, func(t v1.Taint) bool { return t.Key == key })
 	})

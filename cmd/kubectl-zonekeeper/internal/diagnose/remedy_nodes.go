@@ -213,6 +213,7 @@ func addNode(c *Cluster, pod *topology.Pod, refusals []refusal) []remedy {
 func newNode(c *Cluster, pod *topology.Pod, example, forDisks, forPod map[string]string) *v1.Node {
 	const name = "(a new node)"
 	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels.Merge(forDisks, example)}}
+	maps.DeleteFunc(node.Labels, func(key, _ string) bool { return strings.HasPrefix(key, "node-role.kubernetes.io/") })
 	for key, value := range forPod {
 		if !isTopologyKey(key) {
 			node.Labels[key] = value

@@ -50,13 +50,12 @@ func (w *world) makeJob() {
 }
 
 // crowd leaves a1 as db-0's only node, and fills it with a pod of another controller.
-func (w *world) crowd(claims ...string) *v1.Pod {
+func (w *world) crowd(claims ...string) {
 	w.unschedule()
 	w.remove(w.nodes["a2"])
 	other := owned(w.addPod("cache-0", "a1", claims...), "StatefulSet", "cache")
 	request(other, "3")
 	request(w.pod, "2")
-	return other
 }
 
 func ruleAdvice() map[string]advice {
@@ -89,6 +88,11 @@ func ruleAdvice() map[string]advice {
 			w.taintZoneA(v1.Taint{Key: "node-role.kubernetes.io/control-plane", Effect: v1.TaintEffectNoSchedule})
 		},
 			[]string{"Add a node in zone a"}, []string{"runs on a control-plane node"}, nil},
+		"a cordoned control-plane node": {func(w *world) {
+			w.unschedule()
+			w.remove(w.nodes["a2"])
+			w.nodes["a1"].Spec.Unschedulable, w.nodes["a1"].Labels["node-role.kubernetes.io/control-plane"] = true, ""
+		}, []string{"Add a node in zone a"}, []string{"kubectl uncordon a1"}, nil},
 		"only a weaker rule is left": {func(w *world) {
 			w.unschedule()
 			w.volume.Spec.NodeAffinity.Required = selector(v1.LabelHostname, "a1")

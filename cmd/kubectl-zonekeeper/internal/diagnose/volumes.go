@@ -115,8 +115,14 @@ func zoneWithoutNode(c *Cluster, volume *topology.Volume) []Finding {
 		f.Summary = "No node in " + zonesText(zones...) + " is Ready, and a disk cannot leave its zone."
 		f = f.with(each(down[:min(len(down), mostNamed)], func(n *topology.Node) string { return n.Name + " " + nodeState(c, n) + "." })...)
 	}
-	return []Finding{f.with(diskName(volume) + " is there.").
-		fix(Step{Text: "If the zone is gone for good, restore a snapshot or backup to a new PVC in another zone."})}
+	f = f.with(diskName(volume) + " is there.")
+	if claim := c.Claim(volume.Claim); claim != nil && len(c.PodsUsing(claim)) == 0 && len(zones) == 1 && len(known.Members[zones[0]]) == 0 {
+		f = f.later(func(f Finding) Finding {
+			f.Fixes = append(moveIdleDisk(c, claim, zones[0]), f.Fixes...)
+			return f
+		})
+	}
+	return []Finding{f.fix(Step{Text: "If the zone is gone for good, restore a snapshot or backup to a new PVC in another zone.", Cost: "What was written since is lost."})}
 }
 
 // lacksAffinity reports whether a volume may be tied to a zone that the scheduler does not know.
