@@ -49,7 +49,12 @@ func refusalsAmong(fit cluster.Fit, nodes []*topology.Node) []refusal {
 func refusalKey(refusals []refusal) string {
 	reasons := sets.New[topology.Obstacle]()
 	for _, r := range refusals {
-		reasons.Insert(r.obstacles...)
+		for _, o := range r.obstacles {
+			// Each pod has its own peers, which matter only where nothing else is in the way.
+			if o.Cause != topology.PodAntiAffinity || r.only(o.Cause) {
+				reasons.Insert(o)
+			}
+		}
 	}
 	return fmt.Sprint(slices.Sorted(slices.Values(each(reasons.UnsortedList(), topology.Obstacle.String))))
 }
