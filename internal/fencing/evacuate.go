@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -111,7 +112,7 @@ func (s *step) evacuate() {
 	}
 	if !p.started {
 		p.started = true
-		s.emit(newEvent(s.node, FailoverStarted, "Moving %s and %s off the node%s", plural(pods, "pod"), plural(attachments, "disk"), s.staying()))
+		s.emit(newEvent(s.node, FailoverStarted, "Moving %s and %s off the node%s", english.Count(pods, "pod"), english.Count(attachments, "disk"), s.staying()))
 	}
 	if read == ReadPods {
 		writes = s.withoutLiveUsers(writes)

@@ -2,11 +2,10 @@ package fencing
 
 import (
 	"slices"
-	"strconv"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -49,20 +48,9 @@ func (l Leftovers) NeedNodePlugin() bool { return len(l.Objects) == 0 && len(l.M
 
 // String names the first few.
 func (l Leftovers) String() string {
-	const most = 5
 	names := slices.Clone(l.Objects)
 	for _, mount := range l.Mounts {
 		names = append(names, "the mount of "+string(mount))
 	}
-	if len(names) > most {
-		names = append(names[:most], plural(len(names)-most, "other"))
-	}
-	return strings.Join(names, ", ")
-}
-
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return strconv.Itoa(n) + " " + noun + "s"
+	return english.List(names)
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -73,13 +74,13 @@ func (s *step) askForFence(disks int) {
 	switch taint := evacuation.Taint(v1.TaintEffectNoExecute); {
 	case disks == 0:
 	case s.state == evacuation.Missing && s.Fencing.On.nodeDeleted:
-		s.say(newEvent(s.node, FenceNeeded, "The node is deleted but holds %s. --fence-on=%s frees them once its kubelet must have stopped", plural(disks, "disk"), nodeDeleted))
+		s.say(newEvent(s.node, FenceNeeded, "The node is deleted but holds %s. --fence-on=%s frees them once its kubelet must have stopped", english.Count(disks, "disk"), nodeDeleted))
 	case s.state == evacuation.Missing:
 		s.say(newEvent(s.node, FenceNeeded, "The node is deleted but holds %s, which Kubernetes frees after 6 minutes or more. --fence-on=%s frees them sooner",
-			plural(disks, "disk"), nodeDeleted))
+			english.Count(disks, "disk"), nodeDeleted))
 	default:
 		s.say(newEvent(s.node, FenceNeeded, "The node is not Ready and holds %s. If the machine is off and stays off, move them with: kubectl taint node %s %s",
-			plural(disks, "disk"), s.Name, taint.ToString()))
+			english.Count(disks, "disk"), s.Name, taint.ToString()))
 	}
 }
 
@@ -199,7 +200,7 @@ func (s *step) complete(began time.Time, staying string) {
 func (s *step) staying() string {
 	pods, attachments := s.leaving()
 	if pods, attachments = len(s.plan.Pods)-pods, len(s.plan.Attachments)-attachments; pods+attachments > 0 {
-		return fmt.Sprintf("; %s and %s stay", plural(pods, "pod"), plural(attachments, "disk"))
+		return fmt.Sprintf("; %s and %s stay", english.Count(pods, "pod"), english.Count(attachments, "disk"))
 	}
 	return ""
 }

@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
@@ -80,7 +81,7 @@ func (s *step) startUnattended(last Record) {
 	if len(audited) > 0 && s.unattended.audited == nil {
 		s.unattended.audited, s.unattended.auditedRenewal, s.unattended.at = s.node, beat.lease.Renewed, s.Now
 		event := newEvent(s.node, FailoverAudited, "With %s: auto, %s would be moved now, such as %s. Nothing is moved under auto-audit",
-			policy.FailoverKey, plural(len(audited), "pod"), audited[0].Pod.Key())
+			policy.FailoverKey, english.Count(len(audited), "pod"), audited[0].Pod.Key())
 		event.Mode, event.Result = policy.FailoverAutoAudit, Started
 		s.emit(event)
 	}
@@ -177,7 +178,7 @@ func (s *step) taintUnresponsive(last Record, moving []OptIn, silence time.Durat
 	}
 	record := Record{Driver: s.Drivers[0], Disks: sets.List(disks), BootID: node.BootID, Renewed: s.Live.Lease.Renewed, Heartbeat: node.LastHeartbeat}
 	event := newEvent(s.node, FailoverStarted, "Moving %s and %s off the node unattended: its Lease has been silent for %s, and its kubelet's port for %s",
-		plural(len(moving), "pod"), plural(len(disks), "disk"), silence, probeFailure)
+		english.Count(len(moving), "pod"), english.Count(len(disks), "disk"), silence, probeFailure)
 	event.Mode, event.Result = policy.FailoverAuto, Started
 	taints := append(slices.DeleteFunc(slices.Clone(node.Taints), isUnresponsiveTaint), UnresponsiveTaint())
 	s.unattended.tainted, s.unattended.backSince, s.unattended.cleanSince = s.Now, time.Time{}, time.Time{}

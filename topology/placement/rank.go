@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -279,7 +280,7 @@ func (d *decider) obstacles(fit *topology.Fit, zones []string, allowed limit) st
 				reasons = append(reasons, "...")
 				break
 			}
-			reasons = append(reasons, fmt.Sprintf("%s (%s)", reason, nodeCount(counts[reason])))
+			reasons = append(reasons, fmt.Sprintf("%s (%s)", reason, english.Count(counts[reason], "node")))
 		}
 		parts = append(parts, fmt.Sprintf("zone %s: %s", zoneName(zone), cmp.Or(strings.Join(reasons, ", "), "no node")))
 	}
@@ -287,11 +288,4 @@ func (d *decider) obstacles(fit *topology.Fit, zones []string, allowed limit) st
 		parts = append(parts, allowed.why)
 	}
 	return cmp.Or(strings.Join(parts, "; "), "no node has the label "+d.zones.Keys()[0])
-}
-
-func nodeCount(n int) string {
-	if n == 1 {
-		return "1 node"
-	}
-	return fmt.Sprintf("%d nodes", n)
 }

@@ -5,13 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/klog/v2"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -83,9 +81,10 @@ func (d *Driver) afterLossOf(r *Replica, lost []string) Survival {
 		subject = fmt.Sprintf("Every csi-attacher of %s is lost with %s. Pod %s/%s", d.Name, strings.Join(lost[:min(len(lost), 3)], ", "), r.Pod.Namespace, r.Pod.Name)
 	}
 	const consequence = ". Without a csi-attacher, no disk is detached or attached."
-	delay, evicted := evictionDelay(r.Pod)
-	switch owner := metav1.GetControllerOfNoCopy(r.Pod); {
-	case owner == nil || owner.Kind == "Node" || owner.Kind == "DaemonSet":
+	delay, evicted := fencing.ToleratedFor(r.Pod.Spec.Tolerations,
+		evacuation.Taint(v1.TaintEffectNoExecute), v1.Taint{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute})
+	switch {
+	case !evacuation.Replaced(topology.NewPod(r.Pod)):
 		return Survival{Dies, subject + " has no owner that would replace it on another node" + consequence, r, false}
 	case !evicted:
 		return Survival{Dies, subject + " never moves, since it tolerates the taints of a dead node" + consequence, r, true}
@@ -95,25 +94,6 @@ func (d *Driver) afterLossOf(r *Replica, lost []string) Survival {
 		return Survival{Restarts, fmt.Sprintf("%s is evicted only after %s. Disks wait until it runs again.", subject, delay), r, false}
 	}
 	return Survival{Restarts, subject + " must start on another node before any disk moves.", r, false}
-}
-
-// evictionDelay is how long a pod stays on a dead node that is fenced. It returns false for ever.
-func evictionDelay(pod *v1.Pod) (time.Duration, bool) {
-	var delays []time.Duration
-	for _, taint := range []v1.Taint{evacuation.Taint(v1.TaintEffectNoExecute), {Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute}} {
-		// Taint eviction goes by the first toleration that matches.
-		i := slices.IndexFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool { return t.ToleratesTaint(klog.Logger{}, &taint, true) })
-		if i < 0 {
-			return 0, true
-		}
-		if seconds := pod.Spec.Tolerations[i].TolerationSeconds; seconds != nil {
-			delays = append(delays, time.Duration(max(*seconds, 0))*time.Second)
-		}
-	}
-	if len(delays) == 0 {
-		return 0, false
-	}
-	return slices.Min(delays), true
 }
 
 func (d *Driver) fitsElsewhere(r *Replica, lost []string) bool {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -180,7 +181,7 @@ func outOfReach(c *Cluster, claim *topology.Claim, pod *topology.Pod, free []*to
 	}
 	places := each(free, func(volume *topology.Volume) string { return volume.Name + prefixed(" ", placeOf(c, volume)) })
 	return []Finding{stuck(ClaimCannotBind, claimRef(claim),
-		fmt.Sprintf("PVC %s needs an existing PV, and no node that takes the pod can reach a free one: %s.", claim.Name, list(places))).
+		fmt.Sprintf("PVC %s needs an existing PV, and no node that takes the pod can reach a free one: %s.", claim.Name, english.List(places))).
 		fix(Step{Text: "Create a PV where the pod can run, or let the pod run where one is."})}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -81,7 +82,7 @@ func (c *Cluster) Explain(target Target, namespace string) (Explanation, error) 
 		w := c.Workload(about.kind, about.namespace, about.name)
 		pods, e.Findings = current(w.Pods), firstOf(workloadHeldByMove, missingPods)(c, w)
 		if w.Template != nil {
-			e.Status = append(e.Status, fmt.Sprintf("%s asks for %s.", w, count(w.Replicas(), "pod")))
+			e.Status = append(e.Status, fmt.Sprintf("%s asks for %s.", w, english.Count(w.Replicas(), "pod")))
 		}
 	}
 	for _, pod := range pods {
@@ -138,9 +139,9 @@ func find(c *Cluster, target Target, namespace string) (ref, error) {
 	case len(elsewhere) == 1 && namespace == "":
 		return ref{target.kind, elsewhere[0], target.name}, nil
 	case len(elsewhere) > 0 && namespace == "":
-		return ref{}, fmt.Errorf("%s is in namespaces %s: choose one with -n", what, list(elsewhere))
+		return ref{}, fmt.Errorf("%s is in namespaces %s: choose one with -n", what, english.List(elsewhere))
 	case len(elsewhere) > 0:
-		return ref{}, fmt.Errorf("%s is not in namespace %s, but in %s: choose with -n", what, namespace, list(elsewhere))
+		return ref{}, fmt.Errorf("%s is not in namespace %s, but in %s: choose with -n", what, namespace, english.List(elsewhere))
 	case missing:
 		return ref{}, fmt.Errorf("cannot find %s, as no %s are known: %s", what, plural(kind), why)
 	}

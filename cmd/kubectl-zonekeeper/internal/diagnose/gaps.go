@@ -8,6 +8,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -111,10 +112,10 @@ func separate(c *Cluster, results []Finding) ([]Finding, []Gap) {
 		}
 	}
 	if namespaces.Len() > 0 {
-		gaps = append(gaps, Gap{What: "pods and PVCs in namespace " + list(sets.List(namespaces)), Why: "none in the dump", Needed: needed})
+		gaps = append(gaps, Gap{What: "pods and PVCs in namespace " + english.List(sets.List(namespaces)), Why: "none in the dump", Needed: needed})
 	}
 	if objects.Delete("").Len() > 0 {
-		gaps = append(gaps, Gap{What: list(sets.List(objects)), Why: "left out of the dump", Needed: true})
+		gaps = append(gaps, Gap{What: english.List(sets.List(objects)), Why: "left out of the dump", Needed: true})
 	}
 	for _, f := range results {
 		if f.missing.aside != (Gap{}) && !slices.Contains(gaps, f.missing.aside) {

@@ -17,6 +17,7 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
@@ -242,7 +243,7 @@ func fixClass(c *Cluster, class *topology.Class, forPod bool, admit *topology.No
 	if len(changes) == 0 {
 		return remedy{}
 	}
-	step := managedStep(c, object, "Create StorageClass "+class.Name+" again, "+list(changes)+". Its existing volumes are not affected.",
+	step := managedStep(c, object, "Create StorageClass "+class.Name+" again, "+english.List(changes)+". Its existing volumes are not affected.",
 		c.recreate(classRef(class.Name), mergePatch(object, changed)))
 	step.Cost = cost
 	return remedy{effort: emptyDisk, steps: Fix{step}, change: func(t *cluster.Trial) {

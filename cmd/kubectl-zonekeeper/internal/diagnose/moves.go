@@ -10,6 +10,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -59,7 +60,7 @@ func affinityFor(zones cluster.Zones, zone string) *v1.NodeSelector {
 
 // moveStep offers move, unless that would refuse.
 func moveStep(c *Cluster, pod *topology.Pod, volumes []*topology.Volume, zone string, first remedy) Step {
-	what := list(each(volumes, diskName)) + " to " + zonesText(zone)
+	what := english.List(each(volumes, diskName)) + " to " + zonesText(zone)
 	step := Step{
 		Text:    "Move " + what + ", through a snapshot. The command checks that it can, shows its plan and asks first.",
 		Command: c.kubectl("zonekeeper move %s -n %s --to %s", pod.Name, pod.Namespace, zone),

@@ -12,6 +12,8 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -24,7 +26,7 @@ func driverMissing(c *Cluster, driver string, node *topology.Node) Finding {
 	case fault != "":
 		f = f.with(capital(fault) + ".")
 	case !c.RegisteredDrivers().Has(driver):
-		return f.with("No node has it. Nodes have " + list(sets.List(c.RegisteredDrivers())) + ".").fix(Step{Text: "Install driver " + driver + "."})
+		return f.with("No node has it. Nodes have " + english.List(sets.List(c.RegisteredDrivers())) + ".").fix(Step{Text: "Install driver " + driver + "."})
 	case !late(c, node.Created):
 		f = f.with("That is normal for a node's first minute.")
 	}
@@ -66,7 +68,7 @@ func nodePluginFault(c *Cluster, driver string, node *topology.Node) (string, St
 		if cluster.Ready(pod) && len(troubles) == 0 {
 			return "", step
 		}
-		return fmt.Sprintf("its node plugin %s/%s is not ready%s", pod.Namespace, pod.Name, prefixed(", with ", list(troubles))),
+		return fmt.Sprintf("its node plugin %s/%s is not ready%s", pod.Namespace, pod.Name, prefixed(", with ", english.List(troubles))),
 			Step{Text: "Read why the node plugin fails on " + node.Name + ".", Command: c.on("logs", ref{"", pod.Namespace, pod.Name}, "--all-containers --prefix --tail=20")}
 	}
 	fault := ""
@@ -109,7 +111,7 @@ func tolerateInDaemonSet(c *Cluster, set *appsv1.DaemonSet, key string) Step {
 func nodePluginEvicted(c *Cluster, driver string) []Finding {
 	plugin, taint := c.NodePlugin(driver), evacuation.Taint(v1.TaintEffectNoExecute)
 	evicted := func(spec *v1.PodSpec) bool {
-		_, ends := toleratedFor(&topology.Pod{Tolerations: spec.Tolerations}, taint)
+		_, ends := fencing.ToleratedFor(spec.Tolerations, taint)
 		return ends
 	}
 	finding := func(about ref, step Step) Finding {

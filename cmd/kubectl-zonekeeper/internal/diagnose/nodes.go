@@ -181,7 +181,7 @@ func evictedIn(c *Cluster, pod *topology.Pod, node *topology.Node) (time.Duratio
 		if taint.Effect != v1.TaintEffectNoExecute {
 			continue
 		}
-		if wait, ends := toleratedFor(pod, taint); ends {
+		if wait, ends := fencing.ToleratedFor(pod.Tolerations, taint); ends {
 			if taint.TimeAdded != nil {
 				wait -= c.Since(taint.TimeAdded.Time)
 			}
@@ -192,23 +192,6 @@ func evictedIn(c *Cluster, pod *topology.Pod, node *topology.Node) (time.Duratio
 		return 0, false
 	}
 	return slices.Min(waits), true
-}
-
-// toleratedFor goes by the first toleration that matches, as eviction does. It returns false for one with no end.
-func toleratedFor(pod *topology.Pod, taint v1.Taint) (time.Duration, bool) {
-	for _, toleration := range pod.Tolerations {
-		if matches(toleration, taint) {
-			if toleration.TolerationSeconds == nil {
-				return 0, false
-			}
-			return time.Duration(*toleration.TolerationSeconds) * time.Second, true
-		}
-	}
-	return 0, true
-}
-
-func matches(toleration v1.Toleration, taint v1.Taint) bool {
-	return (&topology.Pod{Tolerations: []v1.Toleration{toleration}}).Tolerates(taint)
 }
 
 func toleratesFence(c *Cluster, pod *topology.Pod, node *topology.Node) Finding {
@@ -238,7 +221,7 @@ func toleratesFence(c *Cluster, pod *topology.Pod, node *topology.Node) Finding 
 }
 
 func toleranceText(pod *topology.Pod, taint v1.Taint) string {
-	if slices.ContainsFunc(pod.Tolerations, func(t v1.Toleration) bool { return t.Key == "" && matches(t, taint) }) {
+	if slices.ContainsFunc(pod.Tolerations, func(t v1.Toleration) bool { return t.Key == "" && fencing.Matches(t, taint) }) {
 		return "tolerates every taint (operator Exists, with no key), out-of-service included"
 	}
 	return "tolerates the out-of-service taint"
@@ -256,7 +239,7 @@ func returnsToDeadNode(c *Cluster, pod *topology.Pod, node *topology.Node) bool 
 
 func dropToleration(c *Cluster, w *cluster.Workload, taint v1.Taint) Step {
 	step, _ := editStep(c, w, specEdit{text: "drop that toleration, and name instead the taints that it needs", cost: "It restarts the workload's pods.", apply: func(spec *v1.PodSpec) {
-		spec.Tolerations = slices.DeleteFunc(spec.Tolerations, func(t v1.Toleration) bool { return matches(t, taint) })
+		spec.Tolerations = slices.DeleteFunc(spec.Tolerations, func(t v1.Toleration) bool { return fencing.Matches(t, taint) })
 	}})
 	return step
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -221,7 +222,7 @@ func planPod(c *Cluster, outcome evacuation.PodPlan, from *topology.Node, loss e
 		case reason.Cause == evacuation.Toleration:
 			plan.Reasons = append(plan.Reasons, whyStays(c, pod, from)...)
 		case reason.Cause == evacuation.Finalizer && evacuation.NameReused(pod):
-			plan.Reasons = append(plan.Reasons, "finalizer "+list(evacuation.Finalizers(pod))+" keeps its name taken, and --force does not help")
+			plan.Reasons = append(plan.Reasons, "finalizer "+english.List(evacuation.Finalizers(pod))+" keeps its name taken, and --force does not help")
 		case reason.Cause == evacuation.NoNode && !strings.HasSuffix(reason.Message, tied):
 			plan.Reasons = append(plan.Reasons, whyNowhere(c, pod, loss.Nodes)...)
 		default:
@@ -288,7 +289,7 @@ func caveatsOf(c *Cluster, pod *topology.Pod, drain bool) []string {
 		}
 	}
 	if ephemeral := c.EphemeralClaims(pod); len(ephemeral) > 0 {
-		caveats = append(caveats, "its ephemeral PVC "+list(ephemeral)+" is deleted with it")
+		caveats = append(caveats, "its ephemeral PVC "+english.List(ephemeral)+" is deleted with it")
 	}
 	return caveats
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -153,7 +154,7 @@ func movesFirst(c *Cluster, plan Plan, lost []string) (steps Fix, warnings []str
 			}
 		}
 	}
-	return steps, warnings[:min(len(warnings), mostNamed)]
+	return steps, warnings[:min(len(warnings), english.MostNamed)]
 }
 
 // zoneWarnings names the zones that are left with one usable node, or none.

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -31,7 +32,7 @@ func (c *Cluster) NodesIn(zone string) ([]string, error) {
 		}
 	}
 	if len(names) == 0 {
-		return nil, fmt.Errorf("no node is in zone %q%s", zone, prefixed(": nodes are in ", list(distinct(zones))))
+		return nil, fmt.Errorf("no node is in zone %q%s", zone, prefixed(": nodes are in ", english.List(distinct(zones))))
 	}
 	return names, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -144,7 +145,7 @@ func shuttingDown(c *Cluster, pod *topology.Pod) Finding {
 }
 
 func finalizerFinding(c *Cluster, pod *topology.Pod) Finding {
-	names := list(evacuation.Finalizers(pod))
+	names := english.List(evacuation.Finalizers(pod))
 	f := stuck(PodFinalizer, podRef(pod),
 		fmt.Sprintf("Finalizer %s keeps %s from going away. Deleting it with --force does not help.", names, pod.Name))
 	if evacuation.NameReused(pod) {

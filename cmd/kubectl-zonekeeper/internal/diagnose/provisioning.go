@@ -14,6 +14,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
@@ -130,7 +131,7 @@ func pinElsewhere(c *Cluster, claim *topology.Claim, pod *topology.Pod, exhauste
 }
 
 func classDriverMissing(c *Cluster, claim *topology.Claim, class *topology.Class) Finding {
-	present := list(sets.List(c.RegisteredDrivers()))
+	present := english.List(sets.List(c.RegisteredDrivers()))
 	f := stuck(ClassDriverMissing, classRef(class.Name),
 		fmt.Sprintf("StorageClass %s needs the CSI driver %s, and no node has it. Nodes have %s.", class.Name, class.Driver, present)).
 		with("PVC " + claim.Key().String() + " waits for it.")
@@ -144,7 +145,7 @@ func classDriverMissing(c *Cluster, claim *topology.Claim, class *topology.Class
 		}
 	}
 	slices.Sort(usable)
-	return f.fix(Step{Text: "Create the PVC again, which has no disk yet, with a StorageClass of a driver that is here" + prefixed(", such as ", list(usable)) + "."}).
+	return f.fix(Step{Text: "Create the PVC again, which has no disk yet, with a StorageClass of a driver that is here" + prefixed(", such as ", english.List(usable)) + "."}).
 		fix(Step{Text: "Install driver " + class.Driver + ", or get its node plugin running."})
 }
 

@@ -13,6 +13,8 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -97,11 +99,11 @@ func refusalLines(c *Cluster, pod *topology.Pod, refusals []refusal) []string {
 	groups := alike(refusals)
 	for i, group := range groups {
 		if i == mostGroups {
-			return append(lines, "(and "+count(len(slices.Concat(groups[i:]...)), "more node")+")")
+			return append(lines, "(and "+english.Count(len(slices.Concat(groups[i:]...)), "more node")+")")
 		}
 		nodes := each(group, func(r refusal) *topology.Node { return r.node })
 		reasons := each(group[0].obstacles, func(o topology.Obstacle) string { return obstacleText(c, pod, nodes, o) })
-		lines = append(lines, list(each(nodes, nodeName))+": "+strings.Join(reasons, "; "))
+		lines = append(lines, english.List(each(nodes, nodeName))+": "+strings.Join(reasons, "; "))
 	}
 	return lines
 }
@@ -122,7 +124,7 @@ func obstacleText(c *Cluster, pod *topology.Pod, nodes []*topology.Node, o topol
 		}
 		return "taint " + o.Subject + nearMiss(pod, taint)
 	case topology.NodeSelector:
-		return "nodeSelector asks for " + list(unmetLabels(spec.NodeSelector, nodes))
+		return "nodeSelector asks for " + english.List(unmetLabels(spec.NodeSelector, nodes))
 	case topology.NodeAffinity:
 		return "node affinity asks for " + selectorText(requiredAffinity(spec))
 	case topology.ClassForbids:
@@ -176,7 +178,7 @@ func nearMiss(pod *topology.Pod, taint v1.Taint) string {
 		case t.Key == "" || !strings.EqualFold(t.Key, taint.Key):
 		case t.Key != taint.Key:
 			return fmt.Sprintf(" (the pod tolerates %s: the key differs)", t.Key)
-		case matches(anyEffect, taint):
+		case fencing.Matches(anyEffect, taint):
 			return fmt.Sprintf(" (the pod tolerates it for %s: the effect differs)", t.Effect)
 		default:
 			return fmt.Sprintf(" (the pod tolerates %s=%s: the value differs)", t.Key, t.Value)
@@ -197,7 +199,7 @@ func unmetLabels(selector map[string]string, nodes []*topology.Node) []string {
 			}
 		}
 		if len(have) > 0 {
-			unmet = append(unmet, fmt.Sprintf("%s=%s (here: %s)", key, selector[key], list(distinct(have))))
+			unmet = append(unmet, fmt.Sprintf("%s=%s (here: %s)", key, selector[key], english.List(distinct(have))))
 		}
 	}
 	return unmet

@@ -12,6 +12,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
@@ -251,7 +252,7 @@ func addNodeStep(c *Cluster, pod *topology.Pod, zone string, needed, forDisks ma
 	text := "Add a node" + prefixed(" in zone ", zone)
 	requests := resourcehelper.PodRequests(c.PodObject(pod), resourcehelper.PodResourcesOptions{})
 	if names := slices.Sorted(maps.Keys(requests)); len(names) > 0 {
-		text += " with room for " + list(each(names, func(name v1.ResourceName) string { return new(requests[name]).String() + " " + string(name) }))
+		text += " with room for " + english.List(each(names, func(name v1.ResourceName) string { return new(requests[name]).String() + " " + string(name) }))
 	}
 	text += "."
 	if len(needed) > 0 {

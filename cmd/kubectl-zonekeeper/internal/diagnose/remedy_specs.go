@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -45,7 +46,7 @@ func relax(c *Cluster, pod *topology.Pod, node *topology.Node, o topology.Obstac
 		unmet := slices.DeleteFunc(sortedKeys(c.PodObject(pod).Spec.NodeSelector), func(key string) bool {
 			return topology.Term{key: c.PodObject(pod).Spec.NodeSelector[key]}.Matches(node.Labels)
 		})
-		return specEdit{text: "drop " + list(unmet) + " from the nodeSelector", cost: anywhere, apply: func(spec *v1.PodSpec) {
+		return specEdit{text: "drop " + english.List(unmet) + " from the nodeSelector", cost: anywhere, apply: func(spec *v1.PodSpec) {
 			maps.DeleteFunc(spec.NodeSelector, func(key, _ string) bool { return slices.Contains(unmet, key) })
 		}}, true
 	case topology.NodeAffinity:
@@ -108,7 +109,7 @@ func editSteps(c *Cluster, pod *topology.Pod, edits []specEdit) (_ Fix, possible
 	w := c.WorkloadOf(pod)
 	step, possible := editStep(c, w, edits...)
 	if others := restartedBy(c, pod); others > 0 {
-		step.Cost = strings.TrimSpace(fmt.Sprintf("%s It restarts %s of %s.", step.Cost, count(others, "running pod"), w))
+		step.Cost = strings.TrimSpace(fmt.Sprintf("%s It restarts %s of %s.", step.Cost, english.Count(others, "running pod"), w))
 	}
 	// A Deployment replaces a stuck pod by itself, and the others are made again by the step.
 	if slices.Contains([]string{cluster.KindDeployment, cluster.KindPod, cluster.KindJob}, w.Kind) || c.PodObject(pod).Status.Phase == v1.PodRunning {

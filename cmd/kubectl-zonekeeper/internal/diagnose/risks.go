@@ -8,6 +8,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -96,7 +98,7 @@ func fenceToleration(c *Cluster, w *cluster.Workload) []Finding {
 		return nil
 	}
 	f := workloadRef(w).finding(ToleratesFence, Risk, fmt.Sprintf("%s %s, so fencing a dead node will not free its disks.", w, toleranceText(pods[i], taint)))
-	if wait, ends := toleratedFor(pods[i], taint); ends {
+	if wait, ends := fencing.ToleratedFor(pods[i].Tolerations, taint); ends {
 		f = workloadRef(w).finding(ToleratesFence, Note, fmt.Sprintf("%s tolerates the out-of-service taint for %s, and a failover waits that long.", w, wait))
 	}
 	if w.Template != nil && i > 0 {
@@ -111,7 +113,7 @@ func finalizerRisk(_ *Cluster, w *cluster.Workload) []Finding {
 	if i < 0 {
 		return nil
 	}
-	names := list(evacuation.Finalizers(pods[i]))
+	names := english.List(evacuation.Finalizers(pods[i]))
 	f := workloadRef(w).finding(HasFinalizer, Risk,
 		fmt.Sprintf("Pods of %s have finalizer %s. After a node fails, no replacement is made until it is removed.", w, names))
 	if w.Kind == cluster.KindDeployment || w.Kind == cluster.KindJob {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -140,7 +141,7 @@ func refusedByNodes(c *Cluster, pod *topology.Pod) []Finding {
 	f = f.later(func(f Finding) Finding {
 		lines := refusalLines(c, pod, refusals)
 		if others := len(c.Nodes()) - len(refusals); others > 0 {
-			lines = append(lines, "("+count(others, "other node")+" cannot reach the disk.)")
+			lines = append(lines, "("+english.Count(others, "other node")+" cannot reach the disk.)")
 		}
 		if len(f.Pods) < 2 || f.shared == nil || len(f.shared.details) == 0 {
 			f.Details = append(lines, f.Details...)
@@ -173,7 +174,7 @@ func roomComing(c *Cluster, pod *topology.Pod, refusals []refusal) string {
 			}
 		}
 		if len(leaving) > 0 && fitWithout(c, pod, leaving...).Allows(r.node) {
-			return fmt.Sprintf("%s can take it once %s has shut down.", r.node.Name, list(each(cluster.SortedPods(leaving), podName)))
+			return fmt.Sprintf("%s can take it once %s has shut down.", r.node.Name, english.List(each(cluster.SortedPods(leaving), podName)))
 		}
 	}
 	return ""
@@ -231,7 +232,7 @@ func schedulingGates(c *Cluster, pod *topology.Pod) []Finding {
 		return nil
 	}
 	gates := each(c.PodObject(pod).Spec.SchedulingGates, func(g v1.PodSchedulingGate) string { return g.Name })
-	f := podRef(pod).finding(NotScheduled, Note, "The pod is not scheduled until the owner of its scheduling gate "+list(gates)+" removes it.")
+	f := podRef(pod).finding(NotScheduled, Note, "The pod is not scheduled until the owner of its scheduling gate "+english.List(gates)+" removes it.")
 	f.Outlook = Waiting
 	return []Finding{f}
 }

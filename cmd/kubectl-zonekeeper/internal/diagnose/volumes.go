@@ -9,6 +9,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
@@ -59,7 +60,7 @@ func outdatedAffinity(c *Cluster, volume *topology.Volume) []Finding {
 		f.Summary += "and no node has the label " + old[unlabelled] + " any more."
 	case len(after) > len(now):
 		lacking := slices.DeleteFunc(slices.Clone(after), func(n *topology.Node) bool { return slices.Contains(now, n) })
-		f.Summary += "a beta label that is missing from " + list(each(lacking, nodeName)) + "."
+		f.Summary += "a beta label that is missing from " + english.List(each(lacking, nodeName)) + "."
 	case len(after) < len(now):
 		return nil // The new labels are the ones that are missing.
 	default:
@@ -70,7 +71,7 @@ func outdatedAffinity(c *Cluster, volume *topology.Volume) []Finding {
 	return []Finding{f.fix(Step{
 		Text:    "Rename the key, the one change that the API allows. Nothing happens to the disk.",
 		Command: c.patch(volumeRef(volume), "spec.nodeAffinity.required", patched),
-	}).fix(Step{Text: "Before Kubernetes 1.27, give every node the label " + list(old) + " instead."})}
+	}).fix(Step{Text: "Before Kubernetes 1.27, give every node the label " + english.List(old) + " instead."})}
 }
 
 // unreachableVolume reports a PV that no node can use, Ready or not.
@@ -87,7 +88,7 @@ func unreachableVolume(c *Cluster, volume *topology.Volume) []Finding {
 	f := stuck(PVAffinityUnmatched, volumeRef(volume),
 		fmt.Sprintf("PV %s (%s) requires %s, and no node matches.", volume.Name, diskName(volume), selectorText(volume.Affinity)))
 	if nodes := cluster.LocalTo(volume); len(nodes) > 0 {
-		return []Finding{f.with("It is local to " + list(nodes) + ", and its data cannot move.").
+		return []Finding{f.with("It is local to " + english.List(nodes) + ", and its data cannot move.").
 			fix(Step{Text: "Bring that node back, under the same name."}).
 			fix(Step{Text: "If the data is lost or has a replica, delete the PVC and then the pod, for an empty volume elsewhere."})}
 	}
@@ -95,7 +96,7 @@ func unreachableVolume(c *Cluster, volume *topology.Volume) []Finding {
 		if values := c.LabelValues(e.Key); len(values) == 0 {
 			f = f.with("No node has the label " + e.Key + ".")
 		} else if e.Operator == v1.NodeSelectorOpIn && disjoint(e.Values, values) {
-			f = f.with("For " + e.Key + ", nodes have " + list(values) + ".")
+			f = f.with("For " + e.Key + ", nodes have " + english.List(values) + ".")
 		}
 	}
 	return []Finding{f.fix(Step{Text: "Give those labels to the nodes that can reach the disk. A driver sets its own when its node plugin registers."}).
@@ -113,7 +114,7 @@ func zoneWithoutNode(c *Cluster, volume *topology.Volume) []Finding {
 	if i := slices.IndexFunc(zones, func(zone string) bool { return len(known.Members[zone]) > 0 }); i >= 0 {
 		down := known.Members[zones[i]]
 		f.Summary = "No node in " + zonesText(zones...) + " is Ready, and a disk cannot leave its zone."
-		f = f.with(each(down[:min(len(down), mostNamed)], func(n *topology.Node) string { return n.Name + " " + nodeState(c, n) + "." })...)
+		f = f.with(each(down[:min(len(down), english.MostNamed)], func(n *topology.Node) string { return n.Name + " " + nodeState(c, n) + "." })...)
 	}
 	f = f.with(diskName(volume) + " is there.")
 	if claim := c.Claim(volume.Claim); claim != nil && len(c.PodsUsing(claim)) == 0 && len(zones) == 1 && len(known.Members[zones[0]]) == 0 {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -23,28 +24,6 @@ func (r ref) String() string { return r.kind + "/" + r.name }
 
 func (r ref) finding(id ID, severity Severity, summary string) Finding {
 	return Finding{ID: id, Severity: severity, Subject: r.String(), Namespace: r.namespace, Summary: summary}
-}
-
-// mostNamed is how many things a sentence names.
-const mostNamed = 6
-
-// list joins names as a sentence does, and counts those past the first few.
-func list(names []string) string {
-	switch n := len(names); {
-	case n <= 1:
-		return strings.Join(names, "")
-	case n > mostNamed:
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:mostNamed-1], ", "), n-mostNamed+1)
-	default:
-		return strings.Join(names[:n-1], ", ") + " and " + names[n-1]
-	}
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 func each[T, R any](values []T, convert func(T) R) []R {
@@ -113,7 +92,7 @@ func diskText(d cluster.Disk) string {
 // placeOf says where a volume is, as "in zone a" or "on node n", or returns "" if it could be anywhere.
 func placeOf(c *Cluster, volume *topology.Volume) string {
 	if nodes := cluster.LocalTo(volume); len(nodes) > 0 {
-		return "on node " + list(nodes)
+		return "on node " + english.List(nodes)
 	}
 	if zones := c.ZonesOfVolume(volume); len(zones) > 0 {
 		return "in " + zonesText(zones...)
@@ -129,7 +108,7 @@ func zonesText(zones ...string) string {
 	if len(zones) == 1 {
 		return "zone " + names[0]
 	}
-	return "zones " + list(names)
+	return "zones " + english.List(names)
 }
 
 // located is a node's name with its zone.

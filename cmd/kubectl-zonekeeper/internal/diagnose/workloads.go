@@ -9,6 +9,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 )
 
 // missingPods reports a workload that has fewer pods than it asks for, unless one of its pods is the reason.
@@ -30,7 +31,7 @@ func missingPods(c *Cluster, w *cluster.Workload) []Finding {
 	case !c.Inventory.Live && reportedReplicas(w) > have:
 		return leftOutOfDump("pods of " + w.String())
 	}
-	summary := fmt.Sprintf("%s has %d of its %s: its controller has not made the rest.", w, have, count(w.Replicas(), "pod"))
+	summary := fmt.Sprintf("%s has %d of its %s: its controller has not made the rest.", w, have, english.Count(w.Replicas(), "pod"))
 	f := underWay(c, PodNotCreated, workloadRef(w), lastChange(c, w), summary).
 		with("A quota, an admission check or a volumeClaimTemplate that the API refuses would do that.")
 	if w.StatefulSet != nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/diskmap"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 )
 
 // Scale is the smallest thing that gets a line of its own on the map.
@@ -85,11 +86,11 @@ func zoneBox(zone *diskmap.Zone, scale Scale, names shortNames, width int) box {
 	disks := zone.Disks()
 	b := box{
 		title:  row{left: line{{cmp.Or(zone.Name, "no zone"), bold}}, right: line{{size(disks), ""}}},
-		footer: line{{count(len(zone.Nodes), "node") + ", " + count(len(disks), "disk"), ""}},
+		footer: line{{english.Count(len(zone.Nodes), "node") + ", " + english.Count(len(disks), "disk"), ""}},
 	}
 	switch lacking := countState(disks, diskmap.NoSpareNode) + countState(disks, diskmap.Stranded); {
 	case len(zone.Nodes) == 0 && (zone.Name == "" || strings.Contains(zone.Name, "+")):
-		b.footer = line{{count(len(disks), "disk"), ""}}
+		b.footer = line{{english.Count(len(disks), "disk"), ""}}
 	case len(disks) > 0 && !slices.ContainsFunc(zone.Nodes, func(n diskmap.Node) bool { return n.State.Works() }):
 		b.footer = line{{"× no Ready node", red}}
 	case zone.NoSpareNode && lacking > 0 && countState(disks, diskmap.InUse) > 0:
@@ -303,13 +304,6 @@ func (p *Printer) marked(disks []diskmap.Disk) {
 		p.hanging(line{{" ", ""}, marks()[rank(first)].span, {" ", ""}}, text+": "+first.Why)
 		disks = disks[n:]
 	}
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 // size rounds the disks' total to about three figures.

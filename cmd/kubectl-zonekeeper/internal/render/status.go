@@ -8,6 +8,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/status"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 )
 
 func markOf(result status.Result) span {
@@ -38,11 +39,11 @@ func (p *Printer) Status(r status.Report) {
 	verdict := map[status.Result]string{
 		status.OK:      "Nothing is wrong.",
 		status.Unknown: "Whether csi-zonekeeper runs cannot be told.",
-		status.Warning: fmt.Sprintf("No errors, %s.", count(r.Count(status.Warning), "warning")),
-		status.Error:   fmt.Sprintf("%s, %s.", count(r.Count(status.Error), "error"), count(r.Count(status.Warning), "warning")),
+		status.Warning: fmt.Sprintf("No errors, %s.", english.Count(r.Count(status.Warning), "warning")),
+		status.Error:   fmt.Sprintf("%s, %s.", english.Count(r.Count(status.Error), "error"), english.Count(r.Count(status.Warning), "warning")),
 	}[r.Result]
 	if n := r.Count(status.Unknown); n > 0 && r.Result != status.Unknown {
-		verdict = strings.Replace(verdict, "is wrong", "was found wrong", 1) + " " + count(n, "check") + " could not be made."
+		verdict = strings.Replace(verdict, "is wrong", "was found wrong", 1) + " " + english.Count(n, "check") + " could not be made."
 	}
 	p.hanging(line{markOf(r.Result), {" ", ""}}, verdict)
 }

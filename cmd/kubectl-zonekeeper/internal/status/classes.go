@@ -6,6 +6,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
@@ -82,5 +83,5 @@ func (s subject) unattended(o *config.Options) Check {
 		return check(UnattendedFailover, Warning, "Unattended failover is on, but no StorageClass has opted in.").
 			fix("Start with the annotation "+policy.FailoverKey+"=auto-audit, which only reports.", "")
 	}
-	return check(UnattendedFailover, OK, "Unattended failover is on for %s, after %s of silence.", list(names), max(o.Fencing.UnresponsiveAfter, profile.MinSilence()))
+	return check(UnattendedFailover, OK, "Unattended failover is on for %s, after %s of silence.", english.List(names), max(o.Fencing.UnresponsiveAfter, profile.MinSilence()))
 }

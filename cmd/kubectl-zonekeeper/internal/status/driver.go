@@ -12,6 +12,7 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 )
 
 // subject is the driver that a check looks at.
@@ -56,7 +57,7 @@ func (s subject) callPath() []Check {
 	case len(proxied) == 0:
 		c = check(CallPath, Unknown, "The pod's spec does not show which socket the CSI sidecars dial.")
 	default:
-		c = check(CallPath, OK, "csi-zonekeeper is in the call path of %s.", list(proxied))
+		c = check(CallPath, OK, "csi-zonekeeper is in the call path of %s.", english.List(proxied))
 	}
 	return []Check{c}
 }
@@ -73,7 +74,7 @@ func (s subject) bypasses() []Check {
 		}
 		if names.Len() > 0 {
 			checks = append(checks, check(CallPath, Error, "In %s, the calls of %s go straight to the driver, so %s.",
-				where(workload[0]), list(sets.List(names)), list(sets.List(losses))).
+				where(workload[0]), english.List(sets.List(names)), english.List(sets.List(losses))).
 				fix("An upgrade of the driver may have undone the injection. Run kubectl zonekeeper inject on its manifest again, and apply that.", ""))
 		}
 	}
@@ -97,7 +98,7 @@ func (s subject) version() []Check {
 	case 1:
 		return []Check{check(Version, OK, "Its version is %s.", versions[0])}
 	default:
-		return []Check{check(Version, Warning, "Its replicas have different versions: %s.", list(versions)).fix("That is expected only during a rollout.", "")}
+		return []Check{check(Version, Warning, "Its replicas have different versions: %s.", english.List(versions)).fix("That is expected only during a rollout.", "")}
 	}
 }
 
@@ -242,10 +243,3 @@ func byWorkload(replicas []*controller.Replica) (groups [][]*controller.Replica)
 }
 
 func where(r *controller.Replica) string { return r.Workload + " -n " + r.Pod.Namespace }
-
-func list(names []string) string {
-	if len(names) < 2 {
-		return strings.Join(names, "")
-	}
-	return strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
-}

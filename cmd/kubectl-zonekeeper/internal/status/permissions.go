@@ -11,6 +11,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 )
 
 // Authorizer asks the API server whether someone has a right.
@@ -48,7 +49,7 @@ func (s subject) permissionsOf(r *controller.Replica) []Check {
 		}
 	}
 	if len(checks) == 0 {
-		return []Check{check(Permissions, OK, "Service account %s has the permissions for %s.", account, list(r.Sidecar.Roles()))}
+		return []Check{check(Permissions, OK, "Service account %s has the permissions for %s.", account, english.List(r.Sidecar.Roles()))}
 	}
 	return checks
 }

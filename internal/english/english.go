@@ -1,0 +1,30 @@
+// Package english words counts and lists for messages.
+package english
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Count puts a number before a noun whose plural ends in s.
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// MostNamed is how many things a sentence names.
+const MostNamed = 6
+
+// List joins names as a sentence does, and counts those past the first few.
+func List(names []string) string {
+	switch n := len(names); {
+	case n <= 1:
+		return strings.Join(names, "")
+	case n > MostNamed:
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:MostNamed-1], ", "), n-MostNamed+1)
+	default:
+		return strings.Join(names[:n-1], ", ") + " and " + names[n-1]
+	}
+}
