@@ -2,6 +2,7 @@
 package drivers
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -15,7 +16,11 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
 )
 
-var bed *testbed.Bed // Set once, before any test runs.
+var (
+	azure = flag.Bool("azure", false, "also test the Azure Disk driver")
+
+	bed *testbed.Bed // Set once, before any test runs.
+)
 
 func TestMain(m *testing.M) {
 	klog.SetLogger(klog.Logger{}) // watches complain when the API server stops
@@ -52,7 +57,8 @@ func TestEBS(t *testing.T) {
 	// The driver retries a stock-out until its caller gives up, which takes a minute with its own manifest.
 	impatient := testbed.Options{ProvisionerArgs: []string{"--timeout=10s"}}
 	runCases(t, realdriver.EBS, []testCase{
-		{name: "Repair", short: true, run: repairFromAnAttachment},
+		// The driver writes the well-known zone key into its PVs, since its own is deprecated.
+		{name: "Repair", short: true, run: repairFromAnAttachment(corev1.LabelTopologyZone, nil)},
 		{name: "NoRepairOfVolumesThatReachFurther", run: noRepairOfVolumesThatReachFurther, options: testbed.Options{RealArgs: []string{"--enable-node-local-volumes"}}},
 		{name: "Outposts", short: true, run: outposts},
 		{name: "OperatorEscapesAStockOut", run: operatorEscapesAStockOut, options: impatient},
@@ -69,6 +75,19 @@ func TestGCE(t *testing.T) {
 		{name: "ClaimLeavesAStockOut", short: true, run: claimLeavesAStockOut},
 		// inject gives the driver this flag.
 		{name: "FailingDetach", run: failingDetach, options: testbed.Options{RealArgs: []string{"--backoff-max-duration-ms=5000"}}},
+	})
+}
+
+func TestAzure(t *testing.T) {
+	if !*azure {
+		t.Skip("needs -azure, since its driver takes minutes to compile")
+	}
+	runCases(t, realdriver.Azure, []testCase{
+		// Without its SKU, a disk might be zone-redundant.
+		{name: "Repair", run: repairFromAnAttachment("topology.disk.csi.azure.com/zone", map[string]string{"skuName": "Premium_LRS"})},
+		{name: "ZoneRedundantDisks", run: zoneRedundantDisks},
+		{name: "OperatorEscapesAStockOut", run: operatorEscapesAStockOut},
+		{name: "FailingDetach", run: failingDetach},
 	})
 }
 

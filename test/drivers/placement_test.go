@@ -87,15 +87,13 @@ func cloneRestoreExpandAndDelete(w world) {
 }
 
 // meetStockOut makes a claim whose first create fails in zone a, and only then adds a node in zone b.
-func (w world) meetStockOut() *corev1.PersistentVolumeClaim {
+func (w world) meetStockOut() {
 	w.t.Helper()
 	w.Cloud.StockOut(w.Zone("a"), codes.ResourceExhausted)
 	w.AddNodes("a1")
-	claim := w.Claim("data", w.pinnedClass("disk", testbed.Immediate))
-	w.Create(claim, w.Pod("db", "data"))
+	w.Create(w.Claim("data", w.pinnedClass("disk", testbed.Immediate)), w.Pod("db", "data"))
 	w.WaitCalls(simdriver.Create, 1)
 	w.AddNodes("b1")
-	return claim
 }
 
 func claimLeavesAStockOut(w world) {
@@ -105,12 +103,15 @@ func claimLeavesAStockOut(w world) {
 	w.WaitRunning("db")
 }
 
-// The EBS driver answers a stock-out with a time-out, after which a disk may exist. Only a person can decide to move on.
+// After the EBS and Azure drivers' answers to a stock-out, a disk may exist. Only a person can decide to move on.
 func operatorEscapesAStockOut(w world) {
-	claim := w.meetStockOut()
-	w.WaitEvent("data", "ProvisioningFailed")
+	w.meetStockOut()
+	_, command, _ := strings.Cut(w.WaitEvent("data", "ProvisioningStuck", "run: ").Message, "run: ")
+	command = strings.Replace(command, "=ZONE", "="+w.Zone("b"), 1)
 
-	w.Patch(claim, fmt.Sprintf(`{"metadata":{"annotations":{"zonekeeper/pinned":null,"zonekeeper/zone":%q}}}`, w.Zone("b")))
+	if result := w.Shell(command); result.Code != 0 {
+		w.t.Fatalf("%s: %s", command, result)
+	}
 
 	w.wantDiskIn("b", "data")
 	w.WaitRunning("db")
@@ -173,6 +174,21 @@ func regionalDisks(w world) {
 		w.wantReplicasIn(fmt.Sprint("clone-", i), "a", "c") // one replica has to be beside the source
 	}
 	w.WaitAllRunning(5)
+}
+
+func zoneRedundantDisks(w world) {
+	w.AddNodes("a1", "b1")
+	w.Create(w.Claim("data", w.pinnedClass("disk", testbed.Immediate, "skuName=Premium_ZRS")))
+	first := w.podIn("a", "first", "data")
+	w.Create(first)
+	w.WaitRunning("first")
+	record := w.write("data")
+
+	w.Delete(first)
+	w.Create(w.podIn("b", "second", "data"))
+
+	w.WaitRunning("second")
+	w.wantRecord("data", record)
 }
 
 func multiZoneTypeFromAttributes(w world) {

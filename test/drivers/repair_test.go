@@ -15,20 +15,21 @@ import (
 
 func repairFromTheHandle(w world) {
 	w.AddNodes("a1", "b1")
-	w.addStaticDisk(w.pinnedClass("disk", testbed.WaitForConsumer), "old", "projects/mock-project/zones/"+w.Zone("b")+"/disks/"+w.Name("old"))
+	w.addStaticDisk(w.pinnedClass("disk", testbed.WaitForConsumer), "old", nil)
 
 	w.wantAffinity("old", w.ZoneKey)
 	w.Create(w.Pod("db", "old"))
 	w.WaitRunning("db")
 }
 
-// The driver writes the well-known zone key into its own PVs, and its own key is deprecated.
-func repairFromAnAttachment(w world) {
-	w.AddNodes("a1", "b1")
-	w.addStaticDisk(w.pinnedClass("disk", testbed.WaitForConsumer), "old", "vol-0"+w.Namespace)
-	w.Create(w.podIn("b", "db", "old"))
+func repairFromAnAttachment(key string, attributes map[string]string) func(world) {
+	return func(w world) {
+		w.AddNodes("a1", "b1")
+		w.addStaticDisk(w.pinnedClass("disk", testbed.WaitForConsumer), "old", attributes)
+		w.Create(w.podIn("b", "db", "old"))
 
-	w.wantAffinity("old", corev1.LabelTopologyZone)
+		w.wantAffinity("old", key)
+	}
 }
 
 // A node-local PV stands for another disk on each node, and a Multi-AZ volume is in several zones.
@@ -45,7 +46,7 @@ func noRepairOfVolumesThatReachFurther(w world) {
 	w.waitAttached(2)
 
 	// The repair of a disk that is attached later shows that csi-zonekeeper has seen the first two.
-	w.addStaticDisk(class, "zonal", "vol-2"+w.Namespace)
+	w.addStaticDisk(class, "zonal", nil)
 	w.Create(w.podIn("b", "zonal", "zonal"))
 	w.wantAffinity("zonal", corev1.LabelTopologyZone)
 
@@ -59,9 +60,12 @@ func noRepairOfVolumesThatReachFurther(w world) {
 }
 
 // addStaticDisk makes a disk in zone b, a PV without node affinity, and a claim.
-func (w world) addStaticDisk(class *storagev1.StorageClass, name, handle string) {
+func (w world) addStaticDisk(class *storagev1.StorageClass, name string, attributes map[string]string) {
+	handle := w.Cloud.Config.Handle(w.Name(name), []string{w.Zone("b")})
 	w.Cloud.AddDisk(handle, w.Zone("b"))
-	w.Create(w.StaticVolume(name, class, handle))
+	pv, claim := w.StaticVolume(name, class, handle)
+	pv.Spec.CSI.VolumeAttributes = attributes
+	w.Create(pv, claim)
 }
 
 // wantAffinity waits until a claim's PV is tied to zone b by key.

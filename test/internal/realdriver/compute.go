@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"net/http"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -26,8 +25,6 @@ type compute struct {
 	devices    table[string]      // by handle
 	operations table[*operation]  // by name
 }
-
-type object = map[string]any
 
 // computeBody has the fields of every request's body.
 type computeBody struct {
@@ -59,9 +56,7 @@ func newCompute(m *Mock) http.Handler {
 	c := &compute{Mock: m}
 	mux := http.NewServeMux()
 	mux.HandleFunc("/", m.refuse)
-	mux.Handle("POST /token", serveJSON("", func(computeRequest) any {
-		return object{"access_token": "placeholder", "token_type": "Bearer", "expires_in": 3600}
-	}))
+	mux.Handle("POST /token", serveJSON("", func(computeRequest) any { return placeholderToken() }))
 	// A scope is "zones" or "regions".
 	for _, route := range []struct {
 		method, resource, verb string
@@ -92,13 +87,12 @@ func serveJSON(verb string, answer func(computeRequest) any) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		request := computeRequest{Request: r, resource: strings.TrimSuffix(relative(r.URL.Path), verb)}
 		_ = json.NewDecoder(r.Body).Decode(&request.body) // most requests have none
-		reply := answer(request)
-		w.Header().Set("Content-Type", "application/json")
+		code, reply := http.StatusOK, answer(request)
 		if failure, ok := reply.(computeError); ok {
-			w.WriteHeader(failure.status)
+			code = failure.status
 			reply = object{"error": object{"code": failure.status, "message": failure.reason, "errors": []object{{"reason": failure.reason}}}}
 		}
-		_ = json.NewEncoder(w).Encode(reply) // the driver may have hung up
+		writeJSON(w, code, reply)
 	}
 }
 
@@ -203,7 +197,7 @@ func (c *compute) insertDisk(r computeRequest) any {
 		return computeError{http.StatusBadRequest, "invalid"}
 	}
 	if r.body.SourceSnapshot != "" {
-		snapshot, ok := c.snapshot(r.body.SourceSnapshot)
+		snapshot, ok := c.snapshotNamed(path.Base(r.body.SourceSnapshot))
 		if !ok {
 			return notFound
 		}
@@ -243,10 +237,6 @@ func (c *compute) getInstance(r computeRequest) any {
 	}
 }
 
-func (c *compute) attachedTo(machine string) []simdriver.Disk {
-	return slices.DeleteFunc(c.cloud.Disks(), func(disk simdriver.Disk) bool { return !slices.Contains(disk.AttachedTo, machine) })
-}
-
 func (c *compute) attach(r computeRequest) any {
 	handle, machine, force := relative(r.body.Source), r.PathValue("name"), r.FormValue("forceAttach") == "true"
 	c.devices.set(handle, r.body.DeviceName)
@@ -272,7 +262,7 @@ func (c *compute) insertSnapshot(r computeRequest) any {
 }
 
 func (c *compute) getSnapshot(r computeRequest) any {
-	snapshot, ok := c.snapshot(r.resource)
+	snapshot, ok := c.snapshotNamed(path.Base(r.resource))
 	if !ok {
 		return notFound
 	}
@@ -287,18 +277,9 @@ func (c *compute) getSnapshot(r computeRequest) any {
 }
 
 func (c *compute) deleteSnapshot(r computeRequest) any {
-	snapshot, ok := c.snapshot(r.resource)
+	snapshot, ok := c.snapshotNamed(path.Base(r.resource))
 	if !ok {
 		return notFound
 	}
 	return c.start(func() error { return c.cloud.DeleteSnapshot(snapshot.Handle) })
-}
-
-func (c *compute) snapshot(link string) (simdriver.Snapshot, bool) {
-	for _, snapshot := range c.cloud.Snapshots() {
-		if snapshot.Name == path.Base(link) {
-			return snapshot, true
-		}
-	}
-	return simdriver.Snapshot{}, false
 }

@@ -8,14 +8,19 @@
 package realdriver
 
 import (
+	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"time"
+
+	"k8s.io/client-go/util/cert"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/proc"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
@@ -31,16 +36,17 @@ const (
 
 // Driver is one cloud's CSI driver.
 type Driver struct {
-	// Name is short, such as "ebs". Program is its name in the catalog of tools.
-	Name, Program string
-	// ZonePrefix and a letter from a to c make a zone's name.
-	ZonePrefix string
+	// Program is its name in the catalog of tools.
+	Program string
+	// Zone names one of the cloud's zones, for a letter from a to c.
+	Zone func(letter string) string
 	// ProvisionerArgs and AttacherArgs are those of the driver's own manifest.
 	ProvisionerArgs, AttacherArgs []string
 	// NodeID returns what the driver's node plugin would register for a machine.
 	NodeID func(machine, zone string) string
 
 	cloud   simdriver.Config
+	https   bool // the driver refuses plain HTTP
 	handler func(*Mock) http.Handler
 	// configure writes the driver's files into dir, and returns its arguments and environment.
 	configure func(dir, socket string) (args, env []string, err error)
@@ -68,7 +74,7 @@ type Mock struct {
 // Serve starts a mock of the driver's cloud, with its files in dir. The caller must Close it.
 func (d *Driver) Serve(cloud *simdriver.Cloud, dir string) (*Mock, error) {
 	m := &Mock{driver: d, cloud: simdriver.API{Cloud: cloud}, dir: dir, socket: filepath.Join(dir, "cloud.sock")}
-	listener, err := net.Listen("unix", m.socket)
+	listener, err := m.listen()
 	if err != nil {
 		return nil, err
 	}
@@ -84,13 +90,34 @@ func (d *Driver) Serve(cloud *simdriver.Cloud, dir string) (*Mock, error) {
 	return m, nil
 }
 
+func (m *Mock) listen() (net.Listener, error) {
+	if !m.driver.https {
+		return net.Listen("unix", m.socket)
+	}
+	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(certificate, key)
+	if err := errors.Join(err, os.WriteFile(m.certificateFile(), certificate, 0o600)); err != nil {
+		return nil, err
+	}
+	return tls.Listen("unix", m.socket, &tls.Config{Certificates: []tls.Certificate{pair}})
+}
+
+func (m *Mock) certificateFile() string { return filepath.Join(m.dir, "cloud.crt") }
+
 // Isolate makes a process of the isolate program run the driver at path, serving CSI on socket.
 func (m *Mock) Isolate(spec *proc.Spec, path, socket string, extraArgs []string) error {
 	args, env, err := m.driver.configure(m.dir, socket)
 	spec.PrivateNetwork = true
 	spec.Args = slices.Concat([]string{mockAddress, m.socket, path}, args, extraArgs)
 	// A request for any other host comes to the mock too, which reports it.
-	spec.Env = slices.Concat(env, []string{"HOME=" + m.dir, "HTTP_PROXY=" + mockURL, "HTTPS_PROXY=" + mockURL})
+	proxy := mockURL
+	if m.driver.https {
+		proxy, env = "https://"+mockAddress, append(env, "SSL_CERT_FILE="+m.certificateFile())
+	}
+	spec.Env = slices.Concat(env, []string{"HOME=" + m.dir, "HTTP_PROXY=" + proxy, "HTTPS_PROXY=" + proxy})
 	return err
 }
 
@@ -109,6 +136,31 @@ func (m *Mock) refuse(w http.ResponseWriter, r *http.Request) {
 	defer m.mu.Unlock()
 	m.unknown = append(m.unknown, fmt.Errorf("the mock of the cloud does not know %s %s%s %s", r.Method, r.Host, r.URL.Path, r.PostForm.Get("Action")))
 	http.Error(w, "unknown to the mock", http.StatusBadRequest)
+}
+
+func (m *Mock) snapshotNamed(name string) (simdriver.Snapshot, bool) {
+	for _, snapshot := range m.cloud.Snapshots() {
+		if snapshot.Name == name {
+			return snapshot, true
+		}
+	}
+	return simdriver.Snapshot{}, false
+}
+
+func (m *Mock) attachedTo(machine string) []simdriver.Disk {
+	return slices.DeleteFunc(m.cloud.Disks(), func(disk simdriver.Disk) bool { return !slices.Contains(disk.AttachedTo, machine) })
+}
+
+type object = map[string]any
+
+func writeJSON(w http.ResponseWriter, status int, reply any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(reply) // the driver may have hung up
+}
+
+func placeholderToken() object {
+	return object{"access_token": "placeholder", "token_type": "Bearer", "expires_in": 3600}
 }
 
 // table holds what a cloud's API says of a resource, beyond what a simdriver.Cloud knows.

@@ -15,7 +15,8 @@ const awsRegion = "us-east-1"
 
 // EBS is the AWS EBS driver.
 var EBS = &Driver{
-	Name: "ebs", Program: "aws-ebs-csi-driver", ZonePrefix: awsRegion,
+	Program: "aws-ebs-csi-driver",
+	Zone:    func(letter string) string { return awsRegion + letter },
 	ProvisionerArgs: strings.Fields("--timeout=60s --extra-create-metadata --default-fstype=ext4 " +
 		"--kube-api-qps=20 --kube-api-burst=100 --worker-threads=100 --retry-interval-max=30m"),
 	AttacherArgs: strings.Fields("--timeout=6m --kube-api-qps=20 --kube-api-burst=100 --worker-threads=100 --retry-interval-max=5m"),

@@ -21,7 +21,8 @@ const (
 
 // GCE is the driver for Google Compute Engine's Persistent Disks and Hyperdisks.
 var GCE = &Driver{
-	Name: "gce", Program: "gce-pd-csi-driver", ZonePrefix: gceRegion + "-",
+	Program:         "gce-pd-csi-driver",
+	Zone:            func(letter string) string { return gceRegion + "-" + letter },
 	ProvisionerArgs: strings.Fields("--timeout=250s --extra-create-metadata --default-fstype=ext4 --controller-publish-readonly=true"),
 	AttacherArgs:    []string{"--timeout=250s"},
 	NodeID:          instancePath,

@@ -202,7 +202,7 @@ func (w *World) Name(short string) string {
 // Zone returns the name of the zone that AddNodes means by a letter.
 func (w *World) Zone(letter string) string {
 	if w.options.Real != nil {
-		return w.options.Real.ZonePrefix + letter
+		return w.options.Real.Zone(letter)
 	}
 	return "zone-" + letter
 }

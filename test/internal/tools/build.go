@@ -8,11 +8,12 @@ import (
 )
 
 // goPackage is a tool of the module in a folder of the repository, at the version in its go.mod.
-type goPackage struct{ module, path, name string }
+type goPackage struct{ module, path, name, ldflags string }
+
+func (g goPackage) program() program { return program{g, g.name} }
 
 func goTool(importPath string) program {
-	name := path.Base(importPath)
-	return program{goPackage{"test", importPath, name}, name}
+	return goPackage{module: "test", path: importPath, name: path.Base(importPath)}.program()
 }
 
 func (g goPackage) id(ctx context.Context, f *Finder) (string, error) {
@@ -22,8 +23,7 @@ func (g goPackage) id(ctx context.Context, f *Finder) (string, error) {
 }
 
 func (g goPackage) install(ctx context.Context, f *Finder, dir string) error {
-	// GCE's driver does not start without a version.
-	args := []string{"build", "-o", filepath.Join(dir, g.name), "-ldflags=-s -w -X main.version=testbed"}
+	args := []string{"build", "-o", filepath.Join(dir, g.name), "-ldflags=-s -w " + g.ldflags}
 	// Optimising the clouds' generated clients would take minutes.
 	for _, client := range []string{
 		"github.com/aws/aws-sdk-go-v2/service", "google.golang.org/api",

@@ -55,10 +55,17 @@ func catalog(kubernetes string) map[string]program {
 		"csi-sanity":          goTool(csi + "csi-test/v5/cmd/csi-sanity"),
 		"csi-snapshotter":     goTool(csi + "external-snapshotter/v8/cmd/csi-snapshotter"),
 		"snapshot-controller": goTool(csi + "external-snapshotter/v8/cmd/snapshot-controller"),
-		"aws-ebs-csi-driver":  {goPackage{"test", "github.com/kubernetes-sigs/aws-ebs-csi-driver/cmd", "aws-ebs-csi-driver"}, "aws-ebs-csi-driver"},
-		"gce-pd-csi-driver":   goTool("sigs.k8s.io/gcp-compute-persistent-disk-csi-driver/cmd/gce-pd-csi-driver"),
 		"apidiff":             {goInstall{"golang.org/x/exp/cmd/apidiff", "v0.0.0-20261009195045-ca0d7ba23607"}, "apidiff"},
 		"govulncheck":         {goInstall{"golang.org/x/vuln/cmd/govulncheck", "v1.7.0"}, "govulncheck"},
+
+		"aws-ebs-csi-driver": goPackage{module: "test", path: "github.com/kubernetes-sigs/aws-ebs-csi-driver/cmd", name: "aws-ebs-csi-driver"}.program(),
+		"gce-pd-csi-driver": goPackage{
+			module: "test", path: "sigs.k8s.io/gcp-compute-persistent-disk-csi-driver/cmd/gce-pd-csi-driver", name: "gce-pd-csi-driver",
+			ldflags: "-X main.version=testbed", // it does not start without one
+		}.program(),
+		"azurediskplugin": goPackage{
+			module: "test/internal/realdriver/azure", path: "sigs.k8s.io/azuredisk-csi-driver/pkg/azurediskplugin", name: "azurediskplugin",
+		}.program(),
 
 		ReleasedSidecar: {goCommit{releasedCommit}, "csi-zonekeeper"},
 		ReleasedPlugin:  {goCommit{releasedCommit}, "kubectl-zonekeeper"},
