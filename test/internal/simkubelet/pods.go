@@ -65,8 +65,12 @@ func (k *Kubelet) sync(ctx context.Context) error {
 }
 
 func (k *Kubelet) runsOtherThan(pods []*corev1.Pod) bool {
+	// A watch shows a force-deleted pod once more, with no grace period, before it goes.
+	forced := func(pod *corev1.Pod) bool {
+		return pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0
+	}
 	for uid, running := range k.running {
-		if running && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.UID == uid }) {
+		if running && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.UID == uid && !forced(pod) }) {
 			return true
 		}
 	}
