@@ -56,7 +56,7 @@ func parsePage(path, text string) manualPage {
 	for i, line := range strings.Split(text, "\n") {
 		switch content := strings.TrimSpace(line); {
 		case fence == "" && strings.HasPrefix(content, "```"):
-			if fence, indent = content, line[:strings.Index(line, "`")]; fence == "```sh" {
+			if fence, indent = content, strings.SplitN(line, "`", 2)[0]; fence == "```sh" {
 				page.blocks = append(page.blocks, shellBlock{where: fmt.Sprintf("%s:%d", path, i+1), exempt: strings.HasPrefix(above, "<!-- not run: ")})
 			}
 		case content == "```":

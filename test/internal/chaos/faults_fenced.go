@@ -96,7 +96,8 @@ func (s *scriptwriter) fenceReadyHost() {
 }
 
 func (s *scriptwriter) skew() time.Duration {
-	return oneOf[time.Duration](s.planner, -1, -1, 1) * s.between(25*time.Second, 5*time.Minute)
+	sign := oneOf(s.planner, -1, -1, 1)
+	return time.Duration(sign) * s.between(25*time.Second, 5*time.Minute)
 }
 
 // fenceSkewedHost fences a node whose kubelet lives, and says that it is not Ready.
