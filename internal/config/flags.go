@@ -78,7 +78,7 @@ func (f *Flags) read(args []string) error {
 
 func addOwnFlags(flags *flag.FlagSet, o *Options) {
 	flags.StringVar(&o.ListenAddress, "listen-address", "",
-		"Unix socket to serve the stock sidecars on. Without it csi-zonekeeper runs standalone: failover and PV repair, but no placement and no attach guard.")
+		"Unix socket to serve the CSI sidecars on. Without it csi-zonekeeper runs standalone: failover and PV repair, but no placement and no attach guard.")
 	flags.StringVar(&o.HealthEndpoint, "health-endpoint", "", "Address for gRPC health, such as :9810 or unix:/csi/health.sock. Off if empty.")
 	flags.Func("driver-name", "Comma-separated `names` of the drivers to serve in standalone mode.", func(value string) error {
 		for name := range strings.SplitSeq(value, ",") {

@@ -18,7 +18,7 @@ const (
 )
 
 // Health serves grpc.health.v1. The service "" is liveness, and stays up when a link fails: a restart would mend
-// nothing, and would take the stock sidecars down with it.
+// nothing, and would take the CSI sidecars down with it.
 type Health struct {
 	server  *health.Server
 	metrics *Metrics

@@ -103,7 +103,7 @@ func (p *proxy) forwardUnary(ctx context.Context, name string, method unaryMetho
 		if name != csi.Identity_Probe_FullMethodName {
 			return errDriverAway
 		}
-		// The stock sidecars exit on Unavailable, and wait on "not ready".
+		// The CSI sidecars exit on Unavailable, and wait on "not ready".
 		notReady, err := proto.Marshal(&csi.ProbeResponse{Ready: wrapperspb.Bool(false)})
 		if err != nil {
 			return err
