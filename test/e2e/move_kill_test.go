@@ -25,6 +25,7 @@ var moveKills = flag.Int("move-kills", 0, "kill kubectl zonekeeper move after ev
 
 var (
 	renewal = regexp.MustCompile(`^\{"metadata":\{"annotations":\{"zonekeeper/move-runner":"[^"]*renewal (1\d+|[2-9]\d*)"\},"resourceVersion":"\d+"\}\}$`)
+	locking = regexp.MustCompile(`\{"metadata":\{"annotations":\{"zonekeeper/move-runner":(null|")[^{}]*\},"resourceVersion":"\d+"\}\}$`)
 	retry   = regexp.MustCompile(`"zonekeeper/move-retry":"now"|^\{"metadata":\{"annotations":(null|\{"zonekeeper/move-retry":null\}),"resourceVersion":"\d+"\}\}$`)
 )
 
@@ -90,12 +91,17 @@ type moveKill struct{ name, killed, next string }
 var moveKillKinds = []moveKill{
 	{"move, then resume", "", ""},
 	{"move, then roll back", "", "--rollback"},
-	{"rollback, then resume", "--rollback", "--rollback"},
-	{"finish, then resume", "--finish", "--finish"},
 }
 
-// try leaves the scene as empty as it found it. It returns the write after which the command was killed.
-func (k moveKill) try(t *testing.T, s *movetest.Scene, volumes []string, fatal func(int, string) bool) string {
+// try kills the command once, and returns the write after which it did.
+func (k moveKill) try(t *testing.T, s *movetest.Scene, volumes []string, fatal func(int, string) bool) (killer string) {
+	t.Helper()
+	k.around(t, s, volumes, func(args []string) { killer = moveKilledAfter(t, s, fatal, args...) })
+	return killer
+}
+
+// around starts a pod, lets kill run the command, and checks what the next one makes of it. It leaves the scene empty.
+func (k moveKill) around(t *testing.T, s *movetest.Scene, volumes []string, kill func(args []string)) {
 	t.Helper()
 	command := func(flag string) []string { return strings.Fields("db-0 " + flag) }
 	set := s.Set("db", 1, volumes...)
@@ -110,7 +116,7 @@ func (k moveKill) try(t *testing.T, s *movetest.Scene, volumes []string, fatal f
 		s.Arrived(data)
 	}
 
-	killer := moveKilledAfter(t, s, fatal, command(k.killed)...)
+	kill(command(k.killed))
 	s.Move(0, command(k.next)...)
 	if !testbed.IsRunning(s.GetPod("db-0")) {
 		t.Errorf("the pod does not run")
@@ -134,7 +140,6 @@ func (k moveKill) try(t *testing.T, s *movetest.Scene, volumes []string, fatal f
 		s.Delete(d.Claim)
 	}
 	s.WaitClean(0)
-	return killer
 }
 
 func TestMoveKilledWhileThePodIsDown(t *testing.T) {
@@ -179,6 +184,43 @@ func TestMoveKilledAfterEveryWrite(t *testing.T) {
 			workers.Wait()
 			if t.Logf("killed after each of %d writes", kills.Load()); kills.Load() == 0 {
 				t.Error("the command was never killed")
+			}
+		})
+	}
+}
+
+// Each run is killed after its first write, and the next one carries on.
+func TestMoveKilledAfterEveryWriteOfAnEnding(t *testing.T) {
+	if *moveKills == 0 {
+		t.Skip("it takes minutes: pass -move-kills=8")
+	}
+	for _, flag := range []string{"--rollback", "--finish"} {
+		t.Run(flag, func(t *testing.T) {
+			t.Parallel()
+			s, kills := moveScene(t), 0
+			// Every run takes the lock and frees it, so each of those writes is fatal only once.
+			seen := map[string]bool{}
+			fatal := func(_ int, write string) bool {
+				match := locking.FindStringSubmatch(write)
+				if match == nil {
+					return true
+				}
+				first := !seen[match[1]]
+				seen[match[1]] = true
+				return first
+			}
+			moveKill{killed: flag, next: flag}.around(t, s, []string{"data", "wal"}, func(args []string) {
+				for ; moveKilledAfter(t, s, fatal, args...) != ""; kills++ {
+					// This spares the next run its wait for the lock.
+					for _, volume := range s.Volumes() {
+						if volume.Annotations["zonekeeper/move-runner"] != "" {
+							s.Patch(&volume, `{"metadata": {"annotations": {"zonekeeper/move-runner": null}}}`)
+						}
+					}
+				}
+			})
+			if t.Logf("killed after each of %d writes", kills); kills < 10 {
+				t.Error("that is too few")
 			}
 		})
 	}

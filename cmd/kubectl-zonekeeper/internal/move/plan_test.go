@@ -176,6 +176,17 @@ func TestWhatMovesAndWhere(t *testing.T) {
 	}
 }
 
+func TestAPlanWarnsIfThePodCouldNotReturn(t *testing.T) {
+	for _, cordoned := range []bool{false, true} {
+		s := newStore(driver)
+		get[*v1.Node](s, "a").Spec.Unschedulable = cordoned
+		plan := s.planner().Plan(move.Request{Namespace: namespace, Pod: "db-0"})
+		if plan.Begin == nil || strings.Contains(fmt.Sprint(plan.Warnings), "stays down") != cordoned {
+			t.Errorf("cordoned %t: %q, %+v", cordoned, plan.Warnings, plan.Refusals)
+		}
+	}
+}
+
 func TestAnOrderedSetMustBeAbleToReplaceThePod(t *testing.T) {
 	s := newStore(driver)
 	s.addReplica("db-1", "a")

@@ -47,6 +47,9 @@ func (p *planning) checkPod(pod *v1.Pod) {
 		p.checkDeployment(pod, owner)
 	}
 	p.checkBudgets(pod)
+	if node != nil && node.Ready && !slices.ContainsFunc(p.snapshot.Nodes(), p.snapshot.WhatIf().Fit(trimmed).Allows) {
+		p.warn("No node in its present zone would take pod %s again, as after a cordon. If the move fails once the pod has stopped, it stays down until one does.", pod.Name)
+	}
 }
 
 func (p *planning) checkWorkload(what string, workload metav1.Object, template v1.PodSpec) {
