@@ -32,12 +32,14 @@ type model struct {
 	finishing, rollingBack bool
 	// restoreZone is where the driver puts new disks.
 	restoreZone string
+	// detachTicks is about how many tries a detach takes. A slow one can be overtaken by a snapshot.
+	detachTicks int
 	log         []string
 }
 
 func newModel(t *testing.T, seed uint64) *model {
 	m := &model{
-		store: newStore("disk.example.com"), t: t, random: rand.New(rand.NewPCG(seed, 0)), restoreZone: "b",
+		store: newStore("disk.example.com"), t: t, random: rand.New(rand.NewPCG(seed, 0)), restoreZone: "b", detachTicks: 1 + int(seed%3)*20,
 		contents: map[string]int{}, written: map[string]int{}, log: []string{fmt.Sprint("seed ", seed)},
 	}
 	m.pod().Finalizers = []string{"kubelet"}
@@ -298,7 +300,7 @@ func (m *model) podWrites() {
 // detach is also when the node's cache is flushed, so a snapshot that comes between the pod's end and this lacks a write.
 func (m *model) detach() {
 	attachment, found := pick[*storagev1.VolumeAttachment](m)
-	if !found {
+	if !found || m.random.IntN(m.detachTicks) > 0 {
 		return
 	}
 	for _, name := range claims {
