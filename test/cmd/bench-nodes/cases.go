@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // arm is who carries out a failover.
@@ -11,7 +12,7 @@ type arm string
 
 const (
 	// alone is Kubernetes with the CSI sidecars at their defaults, and tainted is csi-zonekeeper as inject installs it.
-	// Both get the out-of-service taint when the node is no longer Ready.
+	// Both get the out-of-service taint once the node is no longer Ready.
 	alone   arm = "alone"
 	tainted arm = "tainted"
 	// unattended needs no taint.
@@ -31,8 +32,13 @@ type pair struct {
 type benchCase struct {
 	name, title string
 	// pods is the number of databases in each arm.
-	pods, clusters int
-	pairs          []pair
+	pods int
+	// Each cluster has rounds power cuts.
+	clusters, rounds int
+	// delay is how long after NotReady the taint comes.
+	delay time.Duration
+	drawn bool
+	pairs []pair
 	// spare runs the controllers and no database.
 	spare         string
 	kubeletConfig string
@@ -45,19 +51,31 @@ type benchCase struct {
 // allCases lists those of one pod first. Their arms share a power cut. With 32 pods they would compete for the CPU
 // and for the controller manager's API rate, so each has nodes of its own, and they are tainted one after the other.
 func allCases() []benchCase {
+	const late = 10 * time.Second // By then Kubernetes has added its own NoExecute taint, which csi-zonekeeper waits for.
 	a, b := [2]string{"a1", "a2"}, [2]string{"b1", "b2"}
 	return []benchCase{
-		{name: "1-pod", title: "1 pod", pods: 1, clusters: 3, spare: "a3", pairs: []pair{{a, []arm{alone, tainted, unattended}}}},
 		{
-			name: "dead-leader", title: "1 pod, and the leader on the dead node", pods: 1, clusters: 1, spare: "a3",
-			pairs: []pair{{a, []arm{unattended}}}, leaderDies: true, baseline: "1-pod",
+			name: "1-pod", title: "1 pod, taint at once", pods: 1, clusters: 2, rounds: 3, drawn: true,
+			spare: "a3", pairs: []pair{{a, []arm{alone, tainted, unattended}}},
 		},
 		{
-			name: "fast-status", title: "1 pod, `nodeStatusUpdateFrequency: 1s`", pods: 1, clusters: 1, spare: "a3",
+			name: "dead-leader", title: "1 pod, leader on the dead node", pods: 1, clusters: 1, rounds: 3,
+			spare: "a3", pairs: []pair{{a, []arm{unattended}}}, leaderDies: true, baseline: "1-pod",
+		},
+		{
+			name: "late-taint", title: "1 pod, taint after 10 s", pods: 1, clusters: 2, rounds: 3, delay: late,
+			spare: "a3", pairs: []pair{{a, []arm{alone, tainted}}},
+		},
+		{
+			name: "fast-status", title: "1 pod, taint after 10 s, status every 1 s", pods: 1, clusters: 1, rounds: 3, delay: late,
 			// The second line keeps the first from also making the kubelet write an unchanged status every second.
-			pairs: []pair{{a, []arm{alone, tainted, unattended}}}, kubeletConfig: "nodeStatusUpdateFrequency: 1s\nnodeStatusReportFrequency: 5m\n",
+			kubeletConfig: "nodeStatusUpdateFrequency: 1s\nnodeStatusReportFrequency: 5m\n",
+			spare:         "a3", pairs: []pair{{a, []arm{alone, tainted, unattended}}},
 		},
-		{name: "32-pods", title: "32 pods", pods: 32, clusters: 1, spare: "c1", pairs: []pair{{a, []arm{tainted}}, {b, []arm{alone}}}},
+		{
+			name: "32-pods", title: "32 pods, taint after 10 s", pods: 32, clusters: 1, rounds: 2, delay: late, drawn: true,
+			spare: "c1", pairs: []pair{{a, []arm{tainted}}, {b, []arm{alone}}},
+		},
 	}
 }
 

@@ -3,6 +3,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -40,7 +41,7 @@ func main() {
 	contained := realnodes.Contained()
 	var o options
 	flag.StringVar(&o.cases, "cases", strings.Join(caseNames(), ","), "the cases to run; the results of the others are kept")
-	flag.IntVar(&o.rounds, "rounds", 2, "power cuts in each cluster")
+	flag.IntVar(&o.rounds, "rounds", 0, "power cuts in each cluster; by default 3, and 2 with 32 pods")
 	flag.StringVar(&o.docs, "docs", "docs", "the `folder` in which to update "+resultsFile+", "+pictureFile+" and the tables of "+pageFile)
 	flag.BoolVar(&o.redraw, "redraw", false, "run nothing: make the tables and the picture from the earlier results")
 	flag.IntVar(&o.cluster, "cluster", 0, "which of its case's clusters a contained process is")
@@ -60,11 +61,13 @@ func run(ctx context.Context, o options, contained bool) error {
 	if err != nil {
 		return err
 	}
-	if o.rounds < 1 {
-		return errors.New("-rounds must be at least 1")
+	if o.rounds < 0 {
+		return errors.New("-rounds cannot be negative")
 	}
 	if contained {
-		return testbed.Run(ctx, os.Stderr, func(t testbed.T) { runCluster(t, chosen[0], o.cluster, o.rounds, json.NewEncoder(os.Stdout)) })
+		return testbed.Run(ctx, os.Stderr, func(t testbed.T) {
+			runCluster(t, chosen[0], o.cluster, cmp.Or(o.rounds, chosen[0].rounds), json.NewEncoder(os.Stdout))
+		})
 	}
 
 	path := filepath.Join(o.docs, resultsFile)
@@ -83,7 +86,7 @@ func run(ctx context.Context, o options, contained bool) error {
 	if len(fresh) == 0 || ctx.Err() != nil {
 		return err
 	}
-	// A cluster that fails does not cost the others' trials.
+	// A cluster that fails does not cost the trials that have ended.
 	all = append(slices.DeleteFunc(all, func(old trial) bool { return len(fresh.of(old.Case, old.Arm)) > 0 }), fresh...)
 	return errors.Join(err, save(path, all), publish(o.docs, all))
 }
@@ -128,14 +131,15 @@ func measure(ctx context.Context, cases []benchCase, rounds int) (results, error
 			group.Go(func() error {
 				var output bytes.Buffer
 				args := []string{"-cases", c.name, "-cluster", strconv.Itoa(cluster), "-rounds", strconv.Itoa(rounds)}
-				if err := kit.Run(ctx, args, &output, os.Stderr); err != nil {
-					return fmt.Errorf("%s: %w", c.name, err)
-				}
+				runErr := kit.Run(ctx, args, &output, os.Stderr)
 				trials, err := decode(&output)
 				mu.Lock()
 				defer mu.Unlock()
 				all = append(all, trials...)
-				return err
+				if err := errors.Join(runErr, err); err != nil {
+					return fmt.Errorf("%s: %w", c.name, err)
+				}
+				return nil
 			})
 		}
 	}

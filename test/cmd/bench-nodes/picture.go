@@ -22,19 +22,19 @@ type span struct {
 
 func spans() []span {
 	return []span{
-		{"Failure not noticed yet", "#c9ced6", noticed},
+		{"Nobody has acted yet", "#c9ced6", noticed},
 		{"Disk waits to be detached", "#d55e00", detaching},
 		{"Detach and attach", "#0072b2", attached},
 		{"Kubelet mounts and starts", "#56b4e9", running},
 	}
 }
 
-// draw returns an SVG of the median failover of each arm, on default kubelets.
+// draw returns an SVG of the median failover of each arm.
 func draw(all results) string {
 	var drawn []benchCase
 	longest := 10.0
 	for _, c := range allCases() {
-		if baseline := all.of(c.name, alone); c.kubeletConfig == "" && len(baseline) > 0 {
+		if baseline := all.of(c.name, alone); c.drawn && len(baseline) > 0 {
 			drawn, longest = append(drawn, c), max(longest, baseline.median(running))
 		}
 	}
@@ -60,7 +60,7 @@ func draw(all results) string {
 <title>%[3]s</title>
 <rect width="100%%" height="100%%" fill="white"/>
 <text x="%[4]d" y="30" font-size="17" font-weight="bold">%[3]s</text>
-<text x="%[4]d" y="%[5]d" font-size="12" fill="#59636e">Medians on real kubelets, at 1 s for an attach or a detach. The out-of-service taint is added the moment that the node is NotReady.</text>
+<text x="%[4]d" y="%[5]d" font-size="12" fill="#59636e">Medians on real kubelets, at 1 s for an attach or a detach. A script adds the out-of-service taint once the node is NotReady.</text>
 <text x="%[4]d" y="%[6]d" font-size="12" fill="#59636e">Unattended failover needs no taint. A person who must be woken to add it makes the grey part of the other bars longer.</text>
 `, width, y+62, title, margin, y+30, y+47)
 	for i, s := range spans() {

@@ -28,7 +28,7 @@ const collectionPeriod = 20 * time.Second
 type trial struct {
 	Case string
 	Arm  arm
-	// Noticed is when the node was no longer Ready and got the taint, or when csi-zonekeeper deleted the pod unattended.
+	// Noticed is when the node got the taint, or when csi-zonekeeper deleted the pod unattended.
 	Noticed                                                   float64
 	PodGone, Scheduled, Detaching, Attached, Mounted, Running float64
 	// Load is the machine's load average at the end.
@@ -60,7 +60,7 @@ func runCluster(t testbed.T, c benchCase, cluster, rounds int, out *json.Encoder
 		time.Sleep((phase - time.Since(began)%collectionPeriod + collectionPeriod) % collectionPeriod)
 
 		for _, result := range b.cutPower(round) {
-			t.Logf("%s, %s: running %.1f s after the power cut, %.1f s after that was noticed",
+			t.Logf("%s, %s: running %.1f s after the power cut, %.1f s after the taint or the decision",
 				c.name, result.Arm.title(), result.Running, result.Running-result.Noticed)
 			b.Must(out.Encode(result))
 		}
@@ -129,24 +129,25 @@ func (b *bench) cutPower(round int) []trial {
 	for _, p := range b.pairs {
 		b.Node(p.nodes[round%2]).PowerOff()
 	}
-	notReady := b.waitNotReady(round)
+	due := b.waitNotReady(round)
 
 	var trials []trial
 	for i, p := range b.pairs {
 		var taint time.Time
 		if !b.leaderDies {
+			time.Sleep(time.Until(due[i]))
 			taint = time.Now()
 			b.Node(p.nodes[round%2]).Taint(corev1.TaintNodeOutOfService, corev1.TaintEffectNoExecute)
 		}
 		for _, a := range p.arms {
 			zero := cut
 			if a != unattended {
-				zero = cut.Add(taint.Sub(notReady[i]))
+				zero = cut.Add(taint.Sub(due[i]))
 			}
 			result := b.follow(a, p.nodes[(round+1)%2], timelines[a], cut, zero)
 			switch {
 			case a != unattended:
-				result.Noticed = seconds(notReady[i].Sub(cut))
+				result.Noticed = seconds(due[i].Sub(cut))
 			case !taint.IsZero() && result.Noticed >= seconds(taint.Sub(cut)):
 				b.t.Fatalf("%s: the unattended pod moved only after the taint", b.name)
 			}
@@ -156,7 +157,7 @@ func (b *bench) cutPower(round int) []trial {
 	return trials
 }
 
-// waitNotReady returns when each pair's dead node stopped being Ready, unless no arm needs that.
+// waitNotReady waits until the dead nodes are not Ready, and returns when each is due its taint, if any arm needs one.
 func (b *bench) waitNotReady(round int) []time.Time {
 	if b.leaderDies {
 		return nil
@@ -165,7 +166,7 @@ func (b *bench) waitNotReady(round int) []time.Time {
 	b.Eventually("the dead nodes are not Ready", func() error {
 		for i, p := range b.pairs {
 			if times[i].IsZero() && !b.Node(p.nodes[round%2]).IsReady() {
-				times[i] = time.Now()
+				times[i] = time.Now().Add(b.delay)
 			}
 		}
 		if slices.ContainsFunc(times, time.Time.IsZero) {
