@@ -21,7 +21,7 @@ const (
 	pin           = "zonekeeper/placement=pin"
 )
 
-// The driver puts a disk in any zone that it is offered, and the images have a USER that the manifest does not show.
+// The images have a USER that the manifest does not show.
 func TestInstallPinAndRemove(t *testing.T) {
 	onNodes(t, []string{"a1", "b1"}, func(c *realnodes.Cluster) {
 		d := c.AddDriver(realnodes.DriverSpec{Namespace: "disk", ControllerNodes: []string{"a1"}, ImageUser: true})

@@ -62,7 +62,8 @@ func (c *Cluster) AddDriver(spec DriverSpec) *Driver {
 	d := &Driver{
 		DriverSpec: spec, c: c,
 		Cloud: simdriver.NewCloud(simdriver.Config{
-			Name: spec.Name, ZoneKey: zoneKey, AllowsDoubleAttach: true, Latency: simdriver.AttachLatency(time.Second),
+			Name: spec.Name, ZoneKey: zoneKey, Pick: simdriver.FirstPreferred,
+			AllowsDoubleAttach: true, Latency: simdriver.AttachLatency(time.Second),
 		}),
 		disks: &disks{machines: filepath.Join(c.dir, "machines"), saved: map[string][]byte{}, attached: map[string]string{}},
 	}
