@@ -51,7 +51,7 @@ type benchCase struct {
 // allCases lists those of one pod first. Their arms share a power cut. With 32 pods they would compete for the CPU
 // and for the controller manager's API rate, so each has nodes of its own, and they are tainted one after the other.
 func allCases() []benchCase {
-	const late = 10 * time.Second // By then Kubernetes has added its own NoExecute taint, which csi-zonekeeper waits for.
+	const late = 10 * time.Second
 	a, b := [2]string{"a1", "a2"}, [2]string{"b1", "b2"}
 	return []benchCase{
 		{
