@@ -97,10 +97,10 @@ func (s *sidecar) campaign(ctx context.Context, lock *resourcelock.LeaseLock, te
 	var leads atomic.Bool
 	won, over := make(chan context.Context, 1), make(chan struct{})
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock:            lock,
-		LeaseDuration:   s.options.LeaderElectionLeaseDuration,
-		RenewDeadline:   s.options.LeaderElectionRenewDeadline,
-		RetryPeriod:     s.options.LeaderElectionRetryPeriod,
+		Lock:          lock,
+		LeaseDuration: s.options.LeaderElectionLeaseDuration,
+		RenewDeadline: s.options.LeaderElectionRenewDeadline,
+		RetryPeriod:   s.options.LeaderElectionRetryPeriod,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(ctx context.Context) { won <- ctx },
 			OnNewLeader: func(identity string) {

@@ -37,7 +37,8 @@ func untouched(name, node, extra string) string {
 	return pod(name, node, extra, plugin, dials("provisioner", "csi"), dials("attacher", "csi"))
 }
 
-func injected(name, provisioner, attacher string) string {
+func injected(provisioner, attacher string) string {
+	const name = "disk-0"
 	return pod(name, "a1", "", plugin, dials("provisioner", provisioner), dials("attacher", attacher), proxy)
 }
 
@@ -65,7 +66,7 @@ func find(t *testing.T, objects ...string) *controller.Driver {
 }
 
 func TestMode(t *testing.T) {
-	working := injected("disk-0", "zonekeeper", "zonekeeper")
+	working := injected("zonekeeper", "zonekeeper")
 	crashing := strings.Replace(working, "phase: Running",
 		"phase: Running, containerStatuses: [{name: csi-zonekeeper, state: {waiting: {reason: CrashLoopBackOff}}}]", 1)
 	const ours = "csi-zonekeeper-disk-example-com"
@@ -77,12 +78,12 @@ func TestMode(t *testing.T) {
 		"no pods in the dump":      {nil, controller.Unknown, ""},
 		"not installed":            {[]string{untouched("disk-0", "a1", "")}, controller.Absent, "No csi-zonekeeper runs"},
 		"injected":                 {[]string{working}, controller.Proxy, ""},
-		"a chart upgrade undid it": {[]string{injected("disk-0", "csi", "csi"), lease(ours, "disk-0_1", "10:00")}, controller.Bypassed, "csi-provisioner dials"},
+		"a chart upgrade undid it": {[]string{injected("csi", "csi"), lease(ours, "disk-0_1", "10:00")}, controller.Bypassed, "csi-provisioner dials"},
 		"and so it is not ready": {
-			[]string{strings.Replace(injected("disk-0", "csi", "csi"), "Running", "Running, containerStatuses: [{name: csi-zonekeeper, state: {running: {}}}]", 1)},
+			[]string{strings.Replace(injected("csi", "csi"), "Running", "Running, containerStatuses: [{name: csi-zonekeeper, state: {running: {}}}]", 1)},
 			controller.Bypassed, "csi-provisioner dials",
 		},
-		"only the attacher is lost": {[]string{injected("disk-0", "zonekeeper", "csi")}, controller.Bypassed, ""},
+		"only the attacher is lost": {[]string{injected("zonekeeper", "csi")}, controller.Bypassed, ""},
 		"a replica without it":      {[]string{working, untouched("disk-1", "a2", "")}, controller.Bypassed, "sts/disk -n kube-system"},
 		"crashing":                  {[]string{crashing, lease(ours, "disk-0_1", "10:00")}, controller.Down, "CrashLoopBackOff"},
 		"dry run":                   {[]string{strings.Replace(working, "--leader-election", "--dry-run", 1)}, controller.Proxy, "--dry-run"},
