@@ -36,7 +36,7 @@ type arena struct {
 	workloads []workload
 
 	link *testbed.Link
-	// protected holds the zones whose pods cannot be deleted.
+	// protected holds the zones whose pods cannot be deleted, each with the number of the fault that made it so.
 	protected sync.Map
 	// givenUp marks the zones in which a live machine has been silent for long enough to lose its disks.
 	givenUp [comparedZones]bool

@@ -119,9 +119,9 @@ func (s *scriptwriter) fenceSkewedHost() {
 
 // refuseDeletes fences a node that is only cut off. Kubernetes cannot delete its pod, and so never takes its disks.
 func (s *scriptwriter) refuseDeletes() {
-	z, effect := s.zone(), s.effect()
+	z, effect, fault := s.zone(), s.effect(), s.faults
 	s.strikeLiveHost("pod that cannot be deleted is fenced", z, s.between(3*time.Second, 12*time.Second), func(a *arena, host *testbed.Node) {
-		a.protected.Store(z, true)
+		a.protected.Store(z, fault)
 		if a.serving()[z] {
 			host.Partition()
 		} else { // A pod that is on its way out is not protected, and must not be writing.
@@ -132,7 +132,8 @@ func (s *scriptwriter) refuseDeletes() {
 	}, func(a *arena, host *testbed.Node) {
 		host.Unfence()
 		host.PowerOn()
-		time.AfterFunc(2*time.Second, func() { a.protected.Delete(z) }) // an eviction may be on its way
+		// An eviction may be on its way. By then a later fault may have protected the pod anew.
+		time.AfterFunc(2*time.Second, func() { a.protected.CompareAndDelete(z, fault) })
 	})
 }
 
