@@ -88,6 +88,7 @@ func (a *arena) awaitSettled(meanwhile func()) {
 		meanwhile()
 		if time.Since(woken) > time.Minute {
 			a.wakeReplicaSets()
+			a.touchNodes()
 			woken = time.Now()
 		}
 		return a.settled()

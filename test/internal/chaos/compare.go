@@ -131,8 +131,10 @@ func (m *match) awaitRecovery(both bool) {
 			return
 		}
 		if time.Since(woken) > time.Minute {
-			m.alone.wakeReplicaSets()
-			m.ours.wakeReplicaSets()
+			for _, a := range []*arena{m.alone, m.ours} {
+				a.wakeReplicaSets()
+				a.touchNodes()
+			}
 			woken = time.Now()
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -97,6 +98,16 @@ func (a *arena) wakeReplicaSets() {
 			a.t.Logf("%s has no pod, so its ReplicaSet is replaced", w.name)
 			a.Must(a.Client.AppsV1().ReplicaSets(a.Namespace).DeleteCollection(a.t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: "app=" + w.name}))
 		}
+	}
+}
+
+// touchNodes stands in for the status that a real kubelet writes every 5 minutes, and a simulated one never. If an attach ends
+// after its pod has left, Kubernetes takes the disk for mounted until that Node next changes.
+func (a *arena) touchNodes() {
+	nodes, err := a.Client.CoreV1().Nodes().List(a.t.Context(), metav1.ListOptions{LabelSelector: testbed.WorldLabel + "=" + a.Namespace})
+	a.Must(err)
+	for i := range nodes.Items {
+		a.Patch(&nodes.Items[i], fmt.Sprintf(`{"metadata":{"annotations":{"testbed/touched":%q}}}`, time.Now().Format(time.RFC3339)))
 	}
 }
 
