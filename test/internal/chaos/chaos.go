@@ -88,7 +88,7 @@ func (a *arena) awaitSettled(meanwhile func()) {
 		meanwhile()
 		if time.Since(woken) > time.Minute {
 			a.wakeReplicaSets()
-			a.touchNodes()
+			a.reportNodes()
 			woken = time.Now()
 		}
 		return a.settled()

@@ -133,7 +133,7 @@ func (m *match) awaitRecovery(both bool) {
 		if time.Since(woken) > time.Minute {
 			for _, a := range []*arena{m.alone, m.ours} {
 				a.wakeReplicaSets()
-				a.touchNodes()
+				a.reportNodes()
 			}
 			woken = time.Now()
 		}

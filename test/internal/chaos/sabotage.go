@@ -18,7 +18,7 @@ type cut struct{ file, before, after string }
 
 func cuts() map[string][]cut {
 	return map[string][]cut{
-		"attach-guard": {{"sidecar/failover/guard.go", "if !held {", "if true {"}},
+		"attach-guard": {{"sidecar/failover/guard.go", "if !held {", "if !held || true {"}},
 		// The Lease alone still spares a live node.
 		"live-node-guard": {
 			{"topology/evacuation/fence.go", "return TaintedReady", "return Fenced"},

@@ -101,13 +101,22 @@ func (a *arena) wakeReplicaSets() {
 	}
 }
 
-// touchNodes stands in for the status that a real kubelet writes every 5 minutes, and a simulated one never. If an attach ends
-// after its pod has left, Kubernetes takes the disk for mounted until that Node next changes.
-func (a *arena) touchNodes() {
-	nodes, err := a.Client.CoreV1().Nodes().List(a.t.Context(), metav1.ListOptions{LabelSelector: testbed.WorldLabel + "=" + a.Namespace})
+// reportNodes stands in for the status that a real kubelet writes every 5 minutes, and a simulated one only on a change.
+// Kubernetes waits for it if an attach ends after its pod has left, and so does csi-zonekeeper before it trusts a node
+// that has returned. Call it only while the kubelet of every Ready node runs.
+func (a *arena) reportNodes() {
+	nodes := a.Client.CoreV1().Nodes()
+	list, err := nodes.List(a.t.Context(), metav1.ListOptions{LabelSelector: testbed.WorldLabel + "=" + a.Namespace})
 	a.Must(err)
-	for i := range nodes.Items {
-		a.Patch(&nodes.Items[i], fmt.Sprintf(`{"metadata":{"annotations":{"testbed/touched":%q}}}`, time.Now().Format(time.RFC3339)))
+	patch := fmt.Appendf(nil, `{"status":{"conditions":[{"type":"Ready","lastHeartbeatTime":%q}]}}`, time.Now().UTC().Format(time.RFC3339))
+	ready := func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	}
+	for i := range list.Items {
+		if node := &list.Items[i]; slices.ContainsFunc(node.Status.Conditions, ready) {
+			_, err := nodes.PatchStatus(a.t.Context(), node.Name, patch)
+			a.Must(err)
+		}
 	}
 }
 
