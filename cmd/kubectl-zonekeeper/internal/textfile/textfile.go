@@ -54,7 +54,7 @@ func read(path string, r io.Reader, most int64) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		defer f.Close() //nolint:errcheck // Only read from.
+		defer func() { _ = f.Close() }()
 		r = f
 	}
 	return io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), most))
