@@ -1,9 +1,5 @@
 # Written by kubectl zonekeeper inject -o kustomize. It needs kustomize 5.7 or kubectl 1.34.
 # Containers and flags are found by name, and a limit that is high enough already stays as it is.
-#
-# Name the image in your own kustomization:
-#   images: [{name: csi-zonekeeper, newName: registry.example.com/csi-zonekeeper, newTag: v1}]
-# Until then the build fails with "cannot decode !!str `csi-zonekeeper` as a !!int".
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
@@ -17,6 +13,7 @@ patches:
       path: /spec/template/spec/containers/-
       value:
         name: csi-zonekeeper
+        image: csi-zonekeeper:devel
         args:
         - --csi-address=/csi/csi.sock
         - --listen-address=/csi/zonekeeper.sock
@@ -67,7 +64,6 @@ patches:
           allowPrivilegeEscalation: false
           seccompProfile:
             type: RuntimeDefault
-        image: 0
     - op: add
       path: /spec/template/spec/containers/-
       value:
@@ -129,11 +125,6 @@ replacements:
     fieldPaths:
     - spec.template.spec.containers.[name=^(gce-pd-driver|zonekeeper-placeholder)$].args.[=^--?backoff-max-duration-ms=([5-9]\d{3}|[1-9]\d{4,})$|zonekeeper-placeholder]
     options: {delimiter: =, index: 1}
-- sourceValue: csi-zonekeeper
-  targets:
-  - select: {kind: Deployment, name: csi-gce-pd-controller}
-    fieldPaths:
-    - spec.template.spec.containers.[name=^(csi-zonekeeper)$].image
 transformers:
 - |
   apiVersion: builtin
@@ -154,3 +145,7 @@ transformers:
   target:
     kind: Deployment
     name: csi-gce-pd-controller
+# The build fails until your kustomization names the image:
+#   images: [{name: csi-zonekeeper, newName: example.com/csi-zonekeeper, newTag: v1}]
+components:
+- ../require-image

@@ -19,12 +19,6 @@ const componentHeader = generatedMark + ` -o kustomize. It needs kustomize 5.7 o
 # Containers and flags are found by name, and a limit that is high enough already stays as it is.
 `
 
-const imageHeader = `#
-# Name the image in your own kustomization:
-#   images: [{name: csi-zonekeeper, newName: registry.example.com/csi-zonekeeper, newTag: v1}]
-# Until then the build fails with "cannot decode !!str ` + "`csi-zonekeeper`" + ` as a !!int".
-`
-
 type component struct {
 	APIVersion   string        `yaml:"apiVersion"`
 	Kind         string        `yaml:"kind"`
@@ -62,12 +56,8 @@ func componentOf(injections []*injection, o *options) (string, error) {
 			return "", err
 		}
 	}
-	header := componentHeader
-	if o.image == "" {
-		header += imageHeader
-	}
 	text, err := yaml.Marshal(k)
-	return header + string(text), err
+	return componentHeader + string(text), err
 }
 
 func (k *component) add(in *injection) error {
@@ -84,19 +74,12 @@ func (k *component) add(in *injection) error {
 			edits = slices.DeleteFunc(slices.Clone(edits), func(other flagEdit) bool { return other.container == c })
 		}
 	}
-	ours := yaml.CopyYNode(w.container(csipod.ContainerName).node)
-	operations = append(operations, w.addOperation(ours))
+	operations = append(operations, w.addOperation(w.container(csipod.ContainerName).node))
 	if k.replaceFlags(w, edits) {
 		operations = append(operations, w.addOperation(map[string]any{"name": placeholder, "args": []string{"flag=value=" + placeholder}}))
 		if err := k.removePlaceholder(w); err != nil {
 			return err
 		}
-	}
-	if in.image == "" {
-		// A replacement keeps the field's type, so this name cannot be written out until "images" replaces it.
-		// Otherwise a kustomization that forgot the image would stop the driver's controller.
-		manifest.Set(ours, "image", &yaml.Node{Kind: yaml.ScalarNode, Value: "0"})
-		k.replace(w, csipod.ContainerName, "image", nil, csipod.ContainerName)
 	}
 	p, err := w.patch(operations)
 	k.Patches = append(k.Patches, p)

@@ -152,7 +152,7 @@ func TestPods(t *testing.T) {
 }
 
 func TestNoDefaultImage(t *testing.T) {
-	for _, form := range []string{"manifests", "patch"} {
+	for _, form := range []string{"manifests", "kustomize", "patch"} {
 		if r := execute(NewInjectCommand(), sample(), "-o", form); r.out != "" || !strings.Contains(fmt.Sprint(r.err), "--image") {
 			t.Errorf("-o %s: error = %v, with output %q", form, r.err, r.out)
 		}

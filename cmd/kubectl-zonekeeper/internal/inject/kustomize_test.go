@@ -19,6 +19,8 @@ import (
 const (
 	componentsDir = "../../../../deploy/kustomize"
 	namesTheImage = "images: [{name: csi-zonekeeper, newName: example.com/csi-zonekeeper, newTag: v1}]\n"
+	// requiresTheImage ends each shipped component, since only the user knows where the image is.
+	requiresTheImage = "# The build fails until your kustomization names the image:\n#   " + namesTheImage + "components:\n- ../require-image\n"
 )
 
 // upstream is what matters, to inject and to a component, about a driver's own manifest.
@@ -65,9 +67,11 @@ func build(t *testing.T, manifest, kustomization, component string) (string, err
 	files := map[string]string{"in.yaml": manifest, "kustomization.yaml": "resources: [in.yaml]\n" + kustomization}
 	if component != "" {
 		files["kustomization.yaml"] += "components: [c]\n"
-		for _, name := range []string{"kustomization.yaml", rolesFile} {
-			text, _ := os.ReadFile(filepath.Join(component, name)) // kustomize misses a file that it needs.
-			files["c/"+name] = string(text)
+		for name, folder := range map[string]string{"c": component, "require-image": filepath.Join(componentsDir, "require-image")} {
+			paths, _ := filepath.Glob(filepath.Join(folder, "*")) // The pattern is valid.
+			for _, path := range paths {
+				files[filepath.Join(name, filepath.Base(path))] = must(os.ReadFile(path))
+			}
 		}
 	}
 	disk := filesys.MakeFsInMemory()
@@ -104,19 +108,50 @@ func TestShippedComponents(t *testing.T) {
 	for name, u := range upstreams {
 		t.Run(name, func(t *testing.T) {
 			fresh, shipped := t.TempDir(), filepath.Join(componentsDir, name)
-			succeed(t, NewInjectCommand(), u.manifest(), "--rbac", "-o", "kustomize", "--output-dir", fresh)
-			for _, file := range []string{"kustomization.yaml", rolesFile} {
-				golden(t, filepath.Join(shipped, file), must(os.ReadFile(filepath.Join(fresh, file))))
+			succeed(t, NewInjectCommand(), u.manifest(), "--image", localImage, "--rbac", "-o", "kustomize", "--output-dir", fresh)
+			for file, end := range map[string]string{"kustomization.yaml": requiresTheImage, rolesFile: ""} {
+				golden(t, filepath.Join(shipped, file), must(os.ReadFile(filepath.Join(fresh, file)))+end)
 			}
 
 			injected := succeed(t, withImage(), u.manifest(), "--rbac").out
 			built := must(build(t, u.manifest(), namesTheImage, shipped))
+			same(t, "number of objects", len(objects(t, injected)), len(objects(t, built)))
 			same(t, "pod", effect(t, injected), effect(t, built))
 			same(t, "rights", rightsOf(t, injected, u.namespace, u.name+"-sa"), rightsOf(t, built, u.namespace, u.name+"-sa"))
 
-			if _, err := build(t, u.manifest(), "", shipped); err == nil || !strings.Contains(err.Error(), "cannot decode !!str `csi-zonekeeper` as a !!int") {
-				t.Errorf("with no image named, kustomize gives %v", err)
+			_, err := build(t, u.manifest(), "", shipped)
+			contains(t, fmt.Sprint(err), "csi-zonekeeper has no image", "name it under images in your kustomization")
+		})
+	}
+}
+
+// These kustomizations built with the first release's components. One with no image to want must now fail.
+func TestShippedComponentsUnderAKustomizationOfTheFirstRelease(t *testing.T) {
+	const (
+		patches   = "patches: [{target: {kind: Deployment}, patch: '%s'}]\n"
+		ourImage  = "/spec/template/spec/containers/6/image"
+		relocated = "namespace: other\nnamePrefix: a-\n"
+	)
+	scaled := fmt.Sprintf(patches, "- {op: add, path: /spec/replicas, value: 3}")
+	patched := fmt.Sprintf(patches, "- {op: replace, path: "+ourImage+", value: example.com/csi-zonekeeper:v1}")
+	for name, tc := range map[string]struct{ kustomization, want string }{
+		"a JSON patch":                 {scaled + namesTheImage, "example.com/csi-zonekeeper:v1"},
+		"a JSON patch and no image":    {scaled, ""},
+		"other names":                  {relocated + namesTheImage, "example.com/csi-zonekeeper:v1"},
+		"other names and no image":     {relocated, ""},
+		"only a registry":              {"images: [{name: csi-zonekeeper, newName: example.com/z}]\n", "example.com/z:devel"},
+		"a digest":                     {"images: [{name: csi-zonekeeper, newName: example.com/z, digest: 'sha256:1'}]\n", "example.com/z@sha256:1"},
+		"a mistyped name":              {strings.Replace(namesTheImage, "name: csi-", "name: ", 1), ""},
+		"an image in a patch":          {patched, ""},
+		"the same, with images beside": {patched + namesTheImage, "example.com/csi-zonekeeper:v1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			built, err := build(t, upstreams["ebs"].manifest(), tc.kustomization, filepath.Join(componentsDir, "ebs"))
+			if tc.want == "" {
+				contains(t, fmt.Sprint(err), "csi-zonekeeper has no image")
+				return
 			}
+			same(t, "image", tc.want, containerOf(t, must(built, err), "csi-zonekeeper").Image)
 		})
 	}
 }

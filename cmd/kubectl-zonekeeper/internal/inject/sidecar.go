@@ -21,7 +21,7 @@ func (in *injection) addSidecar(driver csipod.Socket, clients csipod.Containers)
 	w, r := in.workload, in.report
 	server, proxy := w.containers.Driver(driver), w.newSocket(driver, "zonekeeper")
 	switch {
-	case in.image == "" && in.output != componentOutput:
+	case in.image == "":
 		return nil, errors.New("name csi-zonekeeper's image with --image: there is no default, since an image that cannot be pulled would stop the driver's controller")
 	case w.volume(driver.Volume) == nil:
 		return nil, fmt.Errorf("container %q mounts the volume %q, which the pod does not have: pass the whole manifest, not a part or a patch",

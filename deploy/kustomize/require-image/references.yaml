@@ -1,0 +1,4 @@
+nameReference:
+  - group: zonekeeper
+    fieldSpecs:
+      - {group: zonekeeper, kind: Cause, path: containers/image}
