@@ -9,7 +9,6 @@ linters:
     - gocritic
     - misspell
     - nilerr
-    - nolintlint
     - revive
     - unconvert
     - unparam
@@ -19,9 +18,6 @@ linters:
     errcheck:
       # Reports go to a terminal or a buffer.
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
-    nolintlint:
-      require-explanation: true
-      require-specific: true
 formatters:
   enable: [gofmt, goimports]
   settings:

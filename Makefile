@@ -32,8 +32,11 @@ demo: ## Show placement and failover on a local cluster; ARGS=-keep leaves it up
 
 test: lint unit e2e ## Run lint, unit and e2e
 
+# golangci-lint caches a finding with the path of the checkout that had it first. In another checkout it then misses
+# the comment that should silence the finding, so there are no such comments.
 lint: ## Run golangci-lint on both modules
 	@$(GET) golangci-lint
+	@! grep -rn --include='*.go' '//nolint' . || { echo "Mend the finding, or exclude it in .golangci.yml."; false; }
 	bin/tools/golangci-lint run ./...
 	cd test && ../bin/tools/golangci-lint run ./...
 

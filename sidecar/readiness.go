@@ -43,17 +43,17 @@ func (s *sidecar) awaited() string {
 
 // checkRelease refuses unattended failover on a release of Kubernetes that is older than any it is known to work on.
 func (s *sidecar) checkRelease(ctx context.Context) error {
-	var running *version.Version
-	if wait.PollUntilContextCancel(ctx, time.Second, true, func(context.Context) (bool, error) {
+	for {
 		if info, err := s.clients.cache.Discovery().ServerVersion(); err == nil {
-			running, _ = version.ParseGeneric(info.GitVersion) // What is no version is refused below.
-			return true, nil
+			running, _ := version.ParseGeneric(info.GitVersion) // What is no version is refused.
+			return supportsUnattended(running)
 		}
-		return false, nil
-	}) != nil {
-		return nil //nolint:nilerr // The process is stopping.
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(time.Second):
+		}
 	}
-	return supportsUnattended(running)
 }
 
 func supportsUnattended(running *version.Version) error {

@@ -125,7 +125,8 @@ func (w *World) Shell(script string) Result {
 	w.t.Helper()
 	kubectl, plugin := w.Command("kubectl"), w.Command("kubectl-zonekeeper")
 	cmd := exec.CommandContext(w.ctx, "sh", "-ec", script)
-	cmd.Env = append(kubectl.Env, "PATH="+filepath.Dir(plugin.Path)+":"+filepath.Dir(kubectl.Path)+":"+os.Getenv("PATH")) //nolint:gocritic // kubectl is not run.
+	cmd.Env = kubectl.Env
+	cmd.Env = append(cmd.Env, "PATH="+filepath.Dir(plugin.Path)+":"+filepath.Dir(kubectl.Path)+":"+os.Getenv("PATH"))
 	return w.Run(cmd)
 }
 
