@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
@@ -209,7 +210,7 @@ func (s *step) withoutLiveUsers(writes []Write) []Write {
 	goes := sets.New[topology.Object]()
 	for _, planned := range s.decide(s.Live.Pods).Attachments {
 		a := planned.Attachment
-		attaching := s.young(a) && s.Live.Node != nil && !slices.Contains(s.Live.Node.VolumesAttached, UniqueName(s.Snapshot.DiskOf(a)))
+		attaching := s.young(a) && s.Live.Node != nil && !slices.Contains(s.Live.Node.VolumesAttached, disks.UniqueName(s.Snapshot.DiskOf(a)))
 		if planned.Goes && !attaching {
 			goes.Insert(a)
 		}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
@@ -97,7 +98,7 @@ func closedTo(snapshot *topology.Snapshot, attachment *topology.Attachment) stri
 
 func recorded(node *topology.Node, disk topology.Disk) bool {
 	record, found := RecordOf(node)
-	return found && slices.Contains(record.Disks, UniqueName(disk))
+	return found && slices.Contains(record.Disks, disks.UniqueName(disk))
 }
 
 // answeredNotFound reports whether the driver knows the machine or the disk no more. The attacher retries that for ever.

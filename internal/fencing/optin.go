@@ -7,9 +7,7 @@ import (
 	"strings"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
@@ -45,9 +43,9 @@ func OptIns(snapshot *topology.Snapshot, drivers []string, node *topology.Node, 
 		return pod.Finished || slices.ContainsFunc(optIns, func(o OptIn) bool { return o.Pod == pod && o.Refusal == "" })
 	})
 	for i := 0; i < len(staying); i++ {
-		kept := disksOf(snapshot, staying[i])
+		kept := disks.Of(snapshot, staying[i])
 		for j := range optIns {
-			if o := &optIns[j]; o.Refusal == "" && overlap(o.Disks, kept) {
+			if o := &optIns[j]; o.Refusal == "" && disks.Overlap(o.Disks, kept...) {
 				o.Refusal = fmt.Sprintf("it shares a disk with pod %s, which stays", staying[i].Key())
 				staying = append(staying, o.Pod)
 			}
@@ -56,7 +54,7 @@ func OptIns(snapshot *topology.Snapshot, drivers []string, node *topology.Node, 
 	for spreading := true; spreading; {
 		spreading = false
 		for i := range optIns {
-			if o := &optIns[i]; !o.Audit && slices.ContainsFunc(optIns, func(other OptIn) bool { return other.Audit && overlap(o.Disks, other.Disks) }) {
+			if o := &optIns[i]; !o.Audit && slices.ContainsFunc(optIns, func(other OptIn) bool { return other.Audit && disks.Overlap(o.Disks, other.Disks...) }) {
 				o.Audit, spreading = true, true
 			}
 		}
@@ -67,7 +65,7 @@ func OptIns(snapshot *topology.Snapshot, drivers []string, node *topology.Node, 
 // silenceFor reports whether some of the pods have opted in, and how long their clouds may pause a healthy machine.
 func silenceFor(snapshot *topology.Snapshot, drivers []string, pods ...*topology.Pod) (silence time.Duration, optedIn bool) {
 	for _, pod := range pods {
-		for _, volume := range volumesOf(snapshot, pod) {
+		for _, volume := range disks.Volumes(snapshot, pod) {
 			if !pod.Finished && optsIn(snapshot, drivers, volume) {
 				silence, optedIn = max(silence, policy.ProfileOf(volume.Driver).MinSilence()), true
 			}
@@ -77,13 +75,13 @@ func silenceFor(snapshot *topology.Snapshot, drivers []string, pods ...*topology
 }
 
 func newOptIn(snapshot *topology.Snapshot, drivers []string, node *topology.Node, pod *topology.Pod) OptIn {
-	o := OptIn{Pod: pod, Disks: disksOf(snapshot, pod), Refusal: podRefusal(pod)}
-	for i, volume := range volumesOf(snapshot, pod) {
+	o := OptIn{Pod: pod, Disks: disks.Of(snapshot, pod), Refusal: podRefusal(pod)}
+	for i, volume := range disks.Volumes(snapshot, pod) {
 		if why := volumeRefusal(snapshot, drivers, node, volume); why != "" {
 			o.Refusal = cmp.Or(o.Refusal, fmt.Sprintf("its PVC %s %s", pod.Claims[i], why))
 			continue
 		}
-		o.Audit = o.Audit || failoverOf(snapshot, volume) == policy.FailoverAutoAudit
+		o.Audit = o.Audit || disks.Failover(snapshot, volume) == policy.FailoverAutoAudit
 	}
 	if o.Refusal == "" {
 		if reason, stranded := evacuation.Stranded(snapshot, pod, node.Name); stranded {
@@ -112,7 +110,7 @@ func volumeRefusal(snapshot *topology.Snapshot, drivers []string, node *topology
 		return "is not bound"
 	}
 	switch profile := policy.ProfileOf(volume.Driver); {
-	case !serves(drivers, volume.Driver):
+	case !disks.Served(drivers, volume.Driver):
 		return "is not of a driver that csi-zonekeeper serves"
 	case slices.ContainsFunc(snapshot.VolumesOf(volume.Disk), func(v *topology.Volume) bool { return !optsIn(snapshot, drivers, v) }):
 		return "has a StorageClass without " + policy.FailoverKey + ": auto"
@@ -122,57 +120,16 @@ func volumeRefusal(snapshot *topology.Snapshot, drivers []string, node *topology
 		return "is of driver " + volume.Driver + ", whose detach is not known to stop a machine from writing"
 	case profile.TakesOverByForce(volume.Attributes):
 		return "is attached by force, without a detach"
-	case !slices.Contains(node.VolumesAttached, UniqueName(volume.Disk)):
+	case !slices.Contains(node.VolumesAttached, disks.UniqueName(volume.Disk)):
 		return "is not attached to the node"
 	}
 	return ""
 }
 
 func optsIn(snapshot *topology.Snapshot, drivers []string, volume *topology.Volume) bool {
-	if volume == nil || !serves(drivers, volume.Driver) {
+	if volume == nil || !disks.Served(drivers, volume.Driver) {
 		return false
 	}
-	failover := failoverOf(snapshot, volume)
+	failover := disks.Failover(snapshot, volume)
 	return failover == policy.FailoverAuto || failover == policy.FailoverAutoAudit
-}
-
-func failoverOf(snapshot *topology.Snapshot, volume *topology.Volume) policy.Failover {
-	p, _ := policy.Of(snapshot.Class(volume.Class), "") // A bad key refuses only creates.
-	return p.Failover
-}
-
-func serves(drivers []string, driver string) bool {
-	return driver != "" && (len(drivers) == 0 || slices.Contains(drivers, driver))
-}
-
-// volumesOf has an entry for each of the pod's claims, which is nil if that leads to no PersistentVolume.
-func volumesOf(snapshot *topology.Snapshot, pod *topology.Pod) []*topology.Volume {
-	volumes := make([]*topology.Volume, len(pod.Claims))
-	for i, name := range pod.Claims {
-		if claim := snapshot.Claim(types.NamespacedName{Namespace: pod.Namespace, Name: name}); claim != nil {
-			volumes[i] = snapshot.Volume(claim.Volume)
-		}
-	}
-	return volumes
-}
-
-func disksOf(snapshot *topology.Snapshot, pod *topology.Pod) []topology.Disk {
-	disks := slices.Clone(pod.InlineDisks)
-	for _, volume := range volumesOf(snapshot, pod) {
-		if volume != nil && volume.Driver != "" {
-			disks = append(disks, volume.Disk)
-		}
-	}
-	return disks
-}
-
-func overlap(a, b []topology.Disk) bool {
-	return slices.ContainsFunc(a, func(disk topology.Disk) bool { return slices.ContainsFunc(b, disk.Same) })
-}
-
-const csiPrefix = "kubernetes.io/csi/"
-
-// UniqueName returns a disk's name in a node's status.
-func UniqueName(disk topology.Disk) v1.UniqueVolumeName {
-	return v1.UniqueVolumeName(csiPrefix + disk.Driver + "^" + disk.Handle)
 }

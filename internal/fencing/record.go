@@ -3,12 +3,12 @@ package fencing
 import (
 	"encoding/json"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -62,8 +62,7 @@ func (r Record) Leftovers(snapshot *topology.Snapshot, node *topology.Node) (lef
 	rebooted := node.BootID != "" && node.BootID != r.BootID
 	// A kubelet that has restarted does not report the mounts that it finds, but ends them as soon as the node plugin runs.
 	reliable := func(disk v1.UniqueVolumeName) bool {
-		driver, _, _ := strings.Cut(strings.TrimPrefix(string(disk), csiPrefix), "^")
-		return !node.LastHeartbeat.Equal(r.Heartbeat) && snapshot.DriverOn(node.Name, driver) != nil
+		return !node.LastHeartbeat.Equal(r.Heartbeat) && snapshot.DriverOn(node.Name, disks.Named(disk).Driver) != nil
 	}
 	for _, disk := range r.Disks {
 		switch attachment := attached[disk]; {
@@ -80,7 +79,7 @@ func (r Record) Leftovers(snapshot *topology.Snapshot, node *topology.Node) (lef
 func attachedTo(snapshot *topology.Snapshot, node string) map[v1.UniqueVolumeName]*topology.Attachment {
 	attached := map[v1.UniqueVolumeName]*topology.Attachment{}
 	for _, attachment := range snapshot.AttachmentsOn(node) {
-		attached[UniqueName(snapshot.DiskOf(attachment))] = attachment
+		attached[disks.UniqueName(snapshot.DiskOf(attachment))] = attachment
 	}
 	return attached
 }
@@ -88,11 +87,14 @@ func attachedTo(snapshot *topology.Snapshot, node string) map[v1.UniqueVolumeNam
 func usedBy(snapshot *topology.Snapshot, pods []*topology.Pod) sets.Set[v1.UniqueVolumeName] {
 	used := sets.New[v1.UniqueVolumeName]()
 	for _, pod := range pods {
-		for _, disk := range disksOf(snapshot, pod) {
+		for _, disk := range disks.Of(snapshot, pod) {
 			if !pod.Finished {
-				used.Insert(UniqueName(disk))
+				used.Insert(disks.UniqueName(disk))
 			}
 		}
 	}
 	return used
 }
+
+// UniqueName returns a disk's name in a node's status.
+func UniqueName(disk topology.Disk) v1.UniqueVolumeName { return disks.UniqueName(disk) }

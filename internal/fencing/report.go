@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
@@ -63,24 +64,24 @@ func (s *step) report() {
 	gauges.TaintedReady = s.state == evacuation.TaintedReady
 	// A detach from a healthy node can hang too.
 	for _, a := range s.Snapshot.AttachmentsOn(s.Name) {
-		if a.Deleting() && serves(s.Drivers, a.Driver) && (gauges.OldestDetach.IsZero() || a.Deleted.Before(gauges.OldestDetach)) {
+		if a.Deleting() && disks.Served(s.Drivers, a.Driver) && (gauges.OldestDetach.IsZero() || a.Deleted.Before(gauges.OldestDetach)) {
 			gauges.OldestDetach = a.Deleted
 		}
 	}
 	s.reportBlocks()
 }
 
-func (s *step) askForFence(disks int) {
+func (s *step) askForFence(held int) {
 	switch taint := evacuation.Taint(v1.TaintEffectNoExecute); {
-	case disks == 0:
+	case held == 0:
 	case s.state == evacuation.Missing && s.Fencing.On.nodeDeleted:
-		s.say(newEvent(s.node, FenceNeeded, "The node is deleted but holds %s. --fence-on=%s frees them once its kubelet must have stopped", english.Count(disks, "disk"), nodeDeleted))
+		s.say(newEvent(s.node, FenceNeeded, "The node is deleted but holds %s. --fence-on=%s frees them once its kubelet must have stopped", english.Count(held, "disk"), nodeDeleted))
 	case s.state == evacuation.Missing:
 		s.say(newEvent(s.node, FenceNeeded, "The node is deleted but holds %s, which Kubernetes frees after 6 minutes or more. --fence-on=%s frees them sooner",
-			english.Count(disks, "disk"), nodeDeleted))
+			english.Count(held, "disk"), nodeDeleted))
 	default:
 		s.say(newEvent(s.node, FenceNeeded, "The node is not Ready and holds %s. If the machine is off and stays off, move them with: kubectl taint node %s %s",
-			english.Count(disks, "disk"), s.Name, taint.ToString()))
+			english.Count(held, "disk"), s.Name, taint.ToString()))
 	}
 }
 

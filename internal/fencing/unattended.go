@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
@@ -167,18 +168,18 @@ func (s *step) deletableOf(optIns []OptIn) (deletable []OptIn) {
 
 // taintUnresponsive keeps the replacements off the node, which may still be Ready, and records the failover in the same write.
 func (s *step) taintUnresponsive(last Record, moving []OptIn, silence time.Duration) {
-	node, disks := s.Live.Node, sets.New[v1.UniqueVolumeName]()
+	node, names := s.Live.Node, sets.New[v1.UniqueVolumeName]()
 	if last.BootID == node.BootID {
-		disks.Insert(last.Disks...)
+		names.Insert(last.Disks...)
 	}
 	for _, o := range moving {
 		for _, disk := range o.Disks {
-			disks.Insert(UniqueName(disk))
+			names.Insert(disks.UniqueName(disk))
 		}
 	}
-	record := Record{Driver: s.Drivers[0], Disks: sets.List(disks), BootID: node.BootID, Renewed: s.Live.Lease.Renewed, Heartbeat: node.LastHeartbeat}
+	record := Record{Driver: s.Drivers[0], Disks: sets.List(names), BootID: node.BootID, Renewed: s.Live.Lease.Renewed, Heartbeat: node.LastHeartbeat}
 	event := newEvent(s.node, FailoverStarted, "Moving %s and %s off the node unattended: its Lease has been silent for %s, and its kubelet's port for %s",
-		english.Count(len(moving), "pod"), english.Count(len(disks), "disk"), silence, probeFailure)
+		english.Count(len(moving), "pod"), english.Count(len(names), "disk"), silence, probeFailure)
 	event.Mode, event.Result = policy.FailoverAuto, Started
 	taints := append(slices.DeleteFunc(slices.Clone(node.Taints), isUnresponsiveTaint), UnresponsiveTaint())
 	s.unattended.tainted, s.unattended.backSince, s.unattended.cleanSince = s.Now, time.Time{}, time.Time{}
@@ -191,7 +192,7 @@ func (s *step) removePodsAndDisks(record Record) {
 		return // evacuate does it.
 	}
 	for _, o := range OptIns(s.Snapshot, s.Drivers, s.Live.Node, s.Live.Pods) {
-		unrecorded := slices.ContainsFunc(o.Disks, func(disk topology.Disk) bool { return !slices.Contains(record.Disks, UniqueName(disk)) })
+		unrecorded := slices.ContainsFunc(o.Disks, func(disk topology.Disk) bool { return !slices.Contains(record.Disks, disks.UniqueName(disk)) })
 		if o.Refusal == "" && !o.Audit && !unrecorded && s.deleteIsDue(o.Pod) {
 			s.write(Write{Action: DeletePod, Object: o.Pod})
 		}

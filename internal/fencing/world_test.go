@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
@@ -101,7 +102,7 @@ func (w *world) addPod(name, node string) {
 	w.pods[name].OwnerReferences = []metav1.OwnerReference{{Kind: "StatefulSet", Controller: new(true)}}
 	w.use(name, name)
 	w.attach(name, node).Status.Attached = true
-	status, disk := &w.machines[node].Status, fencing.UniqueName(topology.Disk{Driver: w.config.Drivers[0], Handle: name})
+	status, disk := &w.machines[node].Status, disks.UniqueName(topology.Disk{Driver: w.config.Drivers[0], Handle: name})
 	status.VolumesInUse, status.VolumesAttached = append(status.VolumesInUse, disk), append(status.VolumesAttached, v1.AttachedVolume{Name: disk})
 }
 

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -170,7 +171,7 @@ func (w *wave) evicts(pod *topology.Pod) bool {
 // evictionCalls counts a get, a patch of the pod's conditions if they change, and a delete.
 func evictionCalls(pod *topology.Pod) int {
 	switch {
-	case !NameReused(pod) && len(pod.Claims)+len(pod.InlineDisks) > 0:
+	case !NameReused(pod) && disks.Any(pod):
 		return 5 // We may delete it first, and eviction tries five times to find a pod that has gone.
 	case pod.Evicted:
 		return 2

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -60,12 +61,10 @@ func (l Loss) Outcome(snapshot *topology.Snapshot) []Plan {
 		}
 	}
 	for i := range plans {
-		plans[i].Pods = slices.DeleteFunc(plans[i].Pods, func(p PodPlan) bool { return !hasVolumes(p.Pod) && !p.Has(DisruptionBudget) })
+		plans[i].Pods = slices.DeleteFunc(plans[i].Pods, func(p PodPlan) bool { return !disks.Any(p.Pod) && !p.Has(DisruptionBudget) })
 	}
 	return plans
 }
-
-func hasVolumes(pod *topology.Pod) bool { return len(pod.Claims)+len(pod.InlineDisks) > 0 }
 
 // Has reports whether some reason has the cause.
 func (p PodPlan) Has(cause Cause) bool {
@@ -108,7 +107,7 @@ func (l Loss) decide(snapshot *topology.Snapshot, name string) Plan {
 		case pod.Finished && !pod.Terminating, l.Drain && pod.Owner != "" && !Replaced(pod): // A drain ignores DaemonSets.
 		case l.Drain:
 			plan.Pods = append(plan.Pods, l.complete(snapshot, (&decision{}).decidePod(user{Pod: pod})))
-		case !hasVolumes(pod):
+		case !disks.Any(pod):
 		case !pod.Terminating && tolerates(pod, plan.Node):
 			plan.Pods = append(plan.Pods, PodPlan{Pod: pod, Verdict: Stays, Reasons: []Reason{because(Toleration, "it tolerates the out-of-service taint")}})
 		case i >= 0 && ours[i].Verdict != Stays:

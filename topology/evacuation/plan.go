@@ -8,6 +8,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -113,7 +114,7 @@ func Decide(snapshot *topology.Snapshot, drivers []string, node *topology.Node, 
 
 	plan := Plan{Node: node, State: StateOf(node)}
 	for _, attachment := range snapshot.AttachmentsOn(node.Name) {
-		if d.serves(attachment.Driver) {
+		if disks.Served(drivers, attachment.Driver) {
 			plan.Attachments = append(plan.Attachments, d.decideAttachment(attachment))
 		}
 	}
@@ -179,7 +180,7 @@ func (d *decision) keptBy(disk topology.Disk, volume *topology.Volume) []Reason 
 		case u.uses(disk):
 			reasons = append(reasons, because(u.whyStays()[0].Cause, "pod %s uses it and stays", u.Key()))
 		case u.mayUse(volume):
-			reasons = append(reasons, because(UnknownVolume, "pod %s stays and may use it, through claim %s", u.Key(), u.unknown[0]))
+			reasons = append(reasons, because(UnknownVolume, "pod %s stays and may use it, through PVC %s", u.Key(), u.unknown[0]))
 		}
 	}
 	return reasons

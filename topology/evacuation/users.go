@@ -2,12 +2,9 @@ package evacuation
 
 import (
 	"cmp"
-	"path"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/csi-translation-lib/plugins"
-
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
@@ -16,10 +13,6 @@ import (
 type view struct {
 	snapshot *topology.Snapshot
 	drivers  []string
-}
-
-func (v view) serves(driver string) bool {
-	return driver != "" && (len(v.drivers) == 0 || slices.Contains(v.drivers, driver))
 }
 
 // user is a pod with its volumes looked up.
@@ -36,23 +29,16 @@ type user struct {
 }
 
 func (v view) userOf(pod *topology.Pod) user {
-	u := user{Pod: pod, disks: slices.Clone(pod.InlineDisks)}
-	for _, name := range pod.Claims {
-		var volume *topology.Volume
-		if claim := v.snapshot.Claim(types.NamespacedName{Namespace: pod.Namespace, Name: name}); claim != nil {
-			volume = v.snapshot.Volume(claim.Volume)
-		}
-		switch {
-		case volume == nil:
-			u.unknown = append(u.unknown, name)
-		case volume.Driver != "":
-			u.disks = append(u.disks, volume.Disk)
-		case isOff(v.snapshot, volume):
+	u := user{Pod: pod, disks: disks.Of(v.snapshot, pod)}
+	for i, volume := range disks.Volumes(v.snapshot, pod) {
+		if volume == nil {
+			u.unknown = append(u.unknown, pod.Claims[i])
+		} else if disks.Failover(v.snapshot, volume) == policy.FailoverOff {
 			u.offClass = volume.Class
 		}
 	}
 	for _, disk := range u.disks {
-		u.ours = u.ours || v.serves(disk.Driver)
+		u.ours = u.ours || disks.Served(v.drivers, disk.Driver)
 		u.offClass = cmp.Or(u.offClass, offClass(v.snapshot, disk))
 	}
 	return u
@@ -77,14 +63,12 @@ func (u user) whyStays() []Reason {
 		reasons = append(reasons, because(NodeName, "its template sets nodeName, so a replacement would land on the same node; remove that from the template"))
 	}
 	for _, claim := range u.unknown {
-		reasons = append(reasons, because(UnknownVolume, "its claim %s leads to no known PersistentVolume, which leaves it to Kubernetes", claim))
+		reasons = append(reasons, because(UnknownVolume, "its PVC %s leads to no known PV, which leaves it to Kubernetes", claim))
 	}
 	return reasons
 }
 
-func (u user) uses(disk topology.Disk) bool {
-	return slices.ContainsFunc(u.disks, func(d topology.Disk) bool { return mayBeOne(d, disk) })
-}
+func (u user) uses(disk topology.Disk) bool { return disks.Overlap(u.disks, disk) }
 
 // mayUse reports whether an unknown claim could lead to a volume's disk. Through a second PersistentVolume it could
 // lead to any. That is supposed only of a pod that asks to stay, or one broken pod would hold up its whole node.
@@ -100,26 +84,14 @@ func (u user) mayUse(volume *topology.Volume) bool {
 	return volume.Claim.Name == "" || volume.Claim.Namespace == u.Namespace && slices.Contains(u.unknown, volume.Claim.Name)
 }
 
-// mayBeOne also allows for the handles of in-tree GCE disks, which leave out the project and often the zone.
-func mayBeOne(a, b topology.Disk) bool {
-	gce := a.Driver == plugins.GCEPDDriverName && b.Driver == a.Driver
-	return a.Same(b) || gce && path.Base(a.Handle) == path.Base(b.Handle)
-}
-
 // offClass names a class that has failover off, among those of the disk's PersistentVolumes.
 func offClass(snapshot *topology.Snapshot, disk topology.Disk) string {
 	for _, volume := range snapshot.VolumesOf(disk) {
-		if isOff(snapshot, volume) {
+		if disks.Failover(snapshot, volume) == policy.FailoverOff {
 			return volume.Class
 		}
 	}
 	return ""
-}
-
-func isOff(snapshot *topology.Snapshot, volume *topology.Volume) bool {
-	// A bad key refuses only creates, and the policy that comes with the error is usable.
-	p, _ := policy.Of(snapshot.Class(volume.Class), "")
-	return p.Failover == policy.FailoverOff
 }
 
 // Detaching returns the attachments that a single-node disk must lose before it is attached to the node that its
@@ -152,7 +124,7 @@ func Leftovers(snapshot *topology.Snapshot, node string) []string {
 	)
 	for _, pod := range snapshot.PodsOn(node) {
 		switch {
-		case len(pod.Claims)+len(pod.InlineDisks) == 0:
+		case !disks.Any(pod):
 		case pod.Terminating:
 			left = append(left, "pod "+pod.Key().String())
 		case !pod.Finished:
