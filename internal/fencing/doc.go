@@ -6,7 +6,7 @@
 //
 //   - lease.go: when a kubelet counts as stopped. No node's clock is ever compared with another.
 //   - step.go: nothing is written until a live read has confirmed the cache.
-//   - evacuate.go: which VolumeAttachments and pods leave a fenced node, and when.
+//   - evacuate.go and attaching.go: which VolumeAttachments and pods leave a fenced node, and when.
 //   - guard.go: which attaches are held back, and what ends each hold.
 //   - fence.go and leftovers.go: when --fence-on adds the out-of-service taint, and when a node is clean again.
 //   - heartbeats.go, optin.go and unattended.go: the evidence, the pods and the steps of an unattended failover.

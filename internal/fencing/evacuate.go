@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
@@ -17,10 +16,6 @@ const (
 	// longBacklog is how long eviction must take before it pays to detach a disk ahead of its pod. That has a price:
 	// if the taint is taken back in between, Kubernetes takes up to a minute to notice that the disk has gone.
 	longBacklog = time.Second
-	// attachTimeout is how long Kubernetes waits for an attachment that it has made, even if that has been deleted.
-	attachTimeout = 2 * time.Minute
-	// statusLag is how long a node's status may list a disk that Kubernetes is attaching anew.
-	statusLag = 2 * time.Second
 	// slowDetach is how long a detach may take before it is reported.
 	slowDetach = 30 * time.Second
 )
@@ -131,7 +126,7 @@ func (s *step) podWrites() (writes []Write) {
 			s.progress.claims.Insert(types.NamespacedName{Namespace: pod.Namespace, Name: claim})
 		}
 		switch {
-		case pod.Forced:
+		case pod.Forced, s.awaitsAttach(pod):
 		case s.deletable(pod) && s.deleteIsDue(pod):
 			writes = append(writes, Write{Action: DeletePod, Object: pod})
 		case !s.deletable(pod) && (s.deleteIsDue(pod) || s.detachesEarly()):
@@ -155,7 +150,7 @@ func (s *step) detachesEarly() bool { return s.evictions.Backlog(s.Name) > longB
 
 // keepsItsDisks reports whether a pod that leaves is not yet far enough for its disks to go.
 func (s *step) keepsItsDisks(pod *topology.Pod) bool {
-	return !s.deletable(pod) || !pod.Forced && !pod.Finished && !s.detachesEarly() && !s.deleteIsDue(pod)
+	return !s.deletable(pod) || s.awaitsAttach(pod) || !pod.Forced && !pod.Finished && !s.detachesEarly() && !s.deleteIsDue(pod)
 }
 
 func (s *step) attachmentWrites() (writes []Write) {
@@ -164,6 +159,9 @@ func (s *step) attachmentWrites() (writes []Write) {
 		case !planned.Goes:
 		case attachment.Deleting():
 			writes = append(writes, s.followDetach(attachment)...)
+		case s.attachIsPending(attachment):
+			s.block(s.subjectOf(attachment), attachPending, "Kubernetes is still attaching the disk (VolumeAttachment %s), which is waited for until %s at the latest",
+				attachment.Name, attachment.Created.Add(attachTimeout).UTC().Format(time.RFC3339))
 		case s.attachIsOver(attachment) && !slices.ContainsFunc(planned.Users, s.keepsItsDisks):
 			writes = append(writes, Write{Action: DeleteAttachment, Object: attachment})
 		}
@@ -191,31 +189,6 @@ func (s *step) followDetach(attachment *topology.Attachment) []Write {
 		return nil
 	}
 	return []Write{retry}
-}
-
-// young reports whether Kubernetes may still be waiting for an attachment. Deleting it then would stall every operation
-// on its disk until attachTimeout, so it is left until the node's status shows that the wait is over.
-func (s *step) young(attachment *topology.Attachment) bool {
-	return s.Now.Sub(attachment.Created) < attachTimeout
-}
-
-// attachIsOver is what the cache can tell of that. For an attachment made after the taint, the status may be of the last one.
-func (s *step) attachIsOver(attachment *topology.Attachment) bool {
-	seen := s.progress.seen.once(attachment.UID, s.Now)
-	return !s.young(attachment) || attachment.Attached && (s.progress.residents.Has(attachment.UID) || s.reached(seen.Add(statusLag)))
-}
-
-// withoutLiveUsers drops the detaches that the live read stands against: a pod that the cache lacks, or an unfinished attach.
-func (s *step) withoutLiveUsers(writes []Write) []Write {
-	goes := sets.New[topology.Object]()
-	for _, planned := range s.decide(s.Live.Pods).Attachments {
-		a := planned.Attachment
-		attaching := s.young(a) && s.Live.Node != nil && !slices.Contains(s.Live.Node.VolumesAttached, disks.UniqueName(s.Snapshot.DiskOf(a)))
-		if planned.Goes && !attaching {
-			goes.Insert(a)
-		}
-	}
-	return slices.DeleteFunc(writes, func(w Write) bool { return w.Action == DeleteAttachment && !goes.Has(w.Object) })
 }
 
 // leaving counts what has yet to go.

@@ -23,6 +23,7 @@ const (
 	fenceLimit    evacuation.Cause = "fence-limit"
 	notClean      evacuation.Cause = "not-clean"
 	detachSlow    evacuation.Cause = "detach-slow"
+	attachPending evacuation.Cause = "attach-pending"
 	notEligible   evacuation.Cause = "not-eligible"
 	neverReached  evacuation.Cause = "kubelet-never-reached"
 	zoneUnwell    evacuation.Cause = "zone-unwell"

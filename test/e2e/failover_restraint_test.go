@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/controlplane"
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/timeline"
 )
@@ -131,4 +132,24 @@ func TestFailoverCostsNothingWhenTheFenceIsTakenBack(t *testing.T) {
 	if writes := w.writes(); len(writes) > 0 && !slices.Contains(writes, "delete pods/db-0") {
 		t.Errorf("the disk was taken ahead of its pod: the sidecar's writes are %q", writes)
 	}
+}
+
+// Kubernetes takes a disk for mounted when its attach ends, until the Node next changes. A simulated kubelet writes no
+// status without a cause, so a replacement on the spare node would wait for ever.
+func TestFailoverCostsNothingWhenTheFenceIsTakenBackDuringAnAttach(t *testing.T) {
+	t.Parallel()
+	w := newFailoverWorld(t, testbed.Options{AttacherArgs: []string{"--timeout=2m"}})
+	release := w.Cloud.Hold(simdriver.Publish)
+	w.Create(w.StatefulSet("db", 1, w.class))
+	w.WaitCalls(simdriver.Publish, 1)
+	w.AddNodes("a-spare")
+
+	w.fail(noSchedule)
+	w.WaitEvent(w.dead.Name, "FailoverBlocked", "still attaching")
+	w.dead.Unfence()
+	w.dead.PowerOn()
+	release()
+
+	w.WaitRunning("db-0")
+	w.expectWrites()
 }
