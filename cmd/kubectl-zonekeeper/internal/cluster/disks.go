@@ -3,7 +3,6 @@ package cluster
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -11,11 +10,9 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
-	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
-
-const csiVolumePrefix = "kubernetes.io/csi/"
 
 // Disk is something that gets attached.
 type Disk struct {
@@ -24,18 +21,9 @@ type Disk struct {
 	Volume *topology.Volume
 }
 
-// UsesDisks reports whether a pod has a PVC or an inline disk.
-func UsesDisks(pod *topology.Pod) bool { return len(pod.Claims)+len(pod.InlineDisks) > 0 }
-
 // VolumesOfPod returns those of a pod's PVs that exist.
 func (v *View) VolumesOfPod(pod *topology.Pod) []*topology.Volume {
-	var volumes []*topology.Volume
-	for _, claim := range v.ClaimsOf(pod) {
-		if volume := v.Volume(claim.Volume); volume != nil {
-			volumes = append(volumes, volume)
-		}
-	}
-	return volumes
+	return slices.DeleteFunc(disks.Volumes(v.snapshot, pod), func(volume *topology.Volume) bool { return volume == nil })
 }
 
 // EphemeralClaims names the PVCs that are made and deleted with a pod.
@@ -73,16 +61,16 @@ func (v *View) Attachable(driver string) bool {
 
 // DisksOf returns the disks that must be attached for a pod.
 func (v *View) DisksOf(pod *topology.Pod) []Disk {
-	var disks []Disk
+	var all []Disk
 	for _, volume := range v.VolumesOfPod(pod) {
 		if v.Attachable(volume.Driver) {
-			disks = append(disks, Disk{volume.Disk, volume})
+			all = append(all, Disk{volume.Disk, volume})
 		}
 	}
 	for _, inline := range pod.InlineDisks {
-		disks = append(disks, Disk{Disk: inline})
+		all = append(all, Disk{Disk: inline})
 	}
-	return disks
+	return all
 }
 
 // DiskOf returns the disk of a VolumeAttachment.
@@ -125,7 +113,7 @@ func (v *View) UsersOn(node string, d Disk) []*topology.Pod {
 // Mounted reports whether a node's kubelet last said that it uses a disk.
 func (v *View) Mounted(node string, d Disk) bool {
 	object := v.NodeObject(node)
-	return object != nil && slices.Contains(object.Status.VolumesInUse, fencing.UniqueName(d.Disk))
+	return object != nil && slices.Contains(object.Status.VolumesInUse, disks.UniqueName(d.Disk))
 }
 
 // inferredAttachments stands in for VolumeAttachments that were not read. Nodes show finished attaches, and no errors.
@@ -136,12 +124,11 @@ func (v *View) inferredAttachments() []*storagev1.VolumeAttachment {
 	var attachments []*storagev1.VolumeAttachment
 	for node := range inventory.All[*v1.Node](v.Inventory) {
 		for _, attached := range node.Status.VolumesAttached {
-			driver, handle, _ := strings.Cut(strings.TrimPrefix(string(attached.Name), csiVolumePrefix), "^")
-			if volumes := v.VolumesOf(topology.Disk{Driver: driver, Handle: handle}); len(volumes) > 0 {
+			if volumes := v.VolumesOf(disks.Named(attached.Name)); len(volumes) > 0 {
 				attachments = append(attachments, &storagev1.VolumeAttachment{
 					ObjectMeta: metav1.ObjectMeta{Name: node.Name + "/" + volumes[0].Name},
 					Spec: storagev1.VolumeAttachmentSpec{
-						Attacher: driver, NodeName: node.Name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &volumes[0].Name},
+						Attacher: volumes[0].Driver, NodeName: node.Name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &volumes[0].Name},
 					},
 					Status: storagev1.VolumeAttachmentStatus{Attached: true},
 				})

@@ -5,6 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -26,7 +27,7 @@ func (v *View) Replacement(pod *topology.Pod) *topology.Pod {
 
 // Stranded reports whether no node could take a pod if its own were lost, along with the other pods there.
 func (v *View) Stranded(pod *topology.Pod) bool {
-	if !UsesDisks(pod) {
+	if !disks.Any(pod) {
 		_, stranded := evacuation.Stranded(v.snapshot, pod, pod.Node)
 		return stranded
 	}
@@ -42,7 +43,7 @@ func (v *View) strandedOn(lost string) map[*topology.Pod]bool {
 		world.Move(pod, nil)
 	}
 	var doubtful []*topology.Pod
-	for _, pod := range slices.DeleteFunc(pods, func(p *topology.Pod) bool { return !UsesDisks(p) || p.Finished && !p.Terminating }) {
+	for _, pod := range slices.DeleteFunc(pods, func(p *topology.Pod) bool { return !disks.Any(p) || p.Finished && !p.Terminating }) {
 		fit := world.Fit(pod)
 		_, nodes := v.NodesNear(pod)
 		if i := slices.IndexFunc(nodes, func(n *topology.Node) bool { return n.Name != lost && fit.Allows(n) }); i >= 0 {

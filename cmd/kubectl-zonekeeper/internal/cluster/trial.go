@@ -1,97 +1,58 @@
 package cluster
 
 import (
-	"cmp"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 // Trial is a view of a copy of the cluster, which may be changed. Zones and Reach keep describing the original.
 type Trial struct {
 	View
-	before *View
-	undo   []func()
-	nodes  map[string]*v1.Node
-	edits  map[*Workload][]func(*v1.PodSpec)
+	before  *View
+	touched []objectKey
+	edits   map[*Workload][]func(*v1.PodSpec)
 	// failed means that a pod which had to find a node found none.
 	failed bool
 }
 
 // Try lends out a copy of the cluster. It costs as much as the changes made to it, however large the cluster is.
 func (v *View) Try(use func(*Trial)) {
-	t := &Trial{View: *v, before: v, nodes: map[string]*v1.Node{}, edits: map[*Workload][]func(*v1.PodSpec){}}
-	t.snapshot = v.scratch()
-	t.reader = t.snapshot
+	t := &Trial{View: *v, before: v, edits: map[*Workload][]func(*v1.PodSpec){}}
+	t.snapshot, t.reader = v.scratch(), v.scratch()
+	t.changed, t.stranded = map[objectKey]entry{}, cache[string, map[*topology.Pod]bool]{}
+	maps.Copy(t.changed, v.changed)
 	use(t)
-	for _, undo := range slices.Backward(t.undo) {
-		undo()
+	for _, key := range slices.Backward(t.touched) {
+		t.set(key, v.entry(key))
 	}
 }
 
-// replace puts an object in place of another. Either may be nil.
-func (t *Trial) replace(old, changed topology.Object) {
-	swap := func(out, in topology.Object) {
-		if in != nil {
-			t.snapshot.Put(in)
-		} else {
-			t.snapshot.Remove(out)
-		}
+func (t *Trial) set(key objectKey, e entry) {
+	if old := t.entry(key).trimmed; old != nil {
+		t.snapshot.Remove(old)
 	}
-	swap(old, changed)
-	t.undo = append(t.undo, func() { swap(changed, old) })
+	if t.changed[key] = e; e.trimmed != nil {
+		t.snapshot.Put(e.trimmed)
+	}
+	t.touched = append(t.touched, key)
 }
 
-// EditVolume changes a PV.
-func (t *Trial) EditVolume(name string, edit func(*topology.Volume)) {
-	changed := *t.Volume(name)
-	edit(&changed)
-	t.replace(t.Volume(name), &changed)
+// Put adds an object, in place of any of its kind and name.
+func (t *Trial) Put(object inventory.Object) {
+	t.set(keyOf(object), entry{object, topology.Trim(object)})
 }
 
-// EditClass changes a StorageClass.
-func (t *Trial) EditClass(name string, edit func(*topology.Class)) {
-	changed := *t.Class(name)
-	edit(&changed)
-	t.replace(t.Class(name), &changed)
-}
-
-// Unbind makes a PVC a new one, which has no disk yet.
-func (t *Trial) Unbind(claim *topology.Claim) {
-	changed := *claim
-	changed.Volume, changed.SelectedNode = "", ""
-	t.replace(t.Claim(claim.Key()), &changed)
-}
-
-// EditNode changes a Node.
-func (t *Trial) EditNode(name string, edit func(*v1.Node)) {
-	changed := cmp.Or(t.nodes[name], t.NodeObject(name)).DeepCopy()
+// Edit changes an object. Earlier changes to it are kept.
+func Edit[T inventory.Object](t *Trial, object T, edit func(T)) {
+	changed := t.entry(keyOf(object)).object.DeepCopyObject().(T)
 	edit(changed)
-	t.nodes[name] = changed
-	t.replace(t.Node(name), topology.Trim(changed))
-}
-
-// AddNode adds an empty Node with no CSI driver.
-func (t *Trial) AddNode(node *v1.Node) {
-	t.nodes[node.Name] = node
-	t.replace(nil, topology.Trim(node))
-}
-
-// Register has some drivers run on a node, and no others.
-func (t *Trial) Register(node string, drivers ...string) {
-	var old topology.Object
-	if registration := Object[*storagev1.CSINode](&t.View, "", node); registration != nil {
-		old = topology.Trim(registration)
-	}
-	changed := &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: node}}
-	for _, driver := range drivers {
-		changed.Spec.Drivers = append(changed.Spec.Drivers, storagev1.CSINodeDriver{Name: driver})
-	}
-	t.replace(old, topology.Trim(changed))
+	t.Put(changed)
 }
 
 // EditTemplate changes the pods that a workload makes from now on.
@@ -101,9 +62,9 @@ func (t *Trial) EditTemplate(w *Workload, edit func(*v1.PodSpec)) {
 
 // Lose takes a node away. Its pods with disks go where they can, except one, which is left for Schedule.
 func (t *Trial) Lose(name string, except *topology.Pod) {
-	t.EditNode(name, func(node *v1.Node) { node.Status.Conditions = nil })
+	Edit(t, t.NodeObject(name), func(node *v1.Node) { node.Status.Conditions = nil })
 	for _, pod := range SortedPods(t.PodsOn(name)) {
-		if pod.Key() != except.Key() && !pod.Finished && UsesDisks(pod) {
+		if pod.Key() != except.Key() && !pod.Finished && disks.Any(pod) {
 			t.place(t.recreated(pod), "")
 		}
 	}
@@ -154,27 +115,21 @@ func (t *Trial) recreated(pod *topology.Pod) *v1.Pod {
 }
 
 func (t *Trial) fitsSomewhere(pod *topology.Pod) bool {
-	old, changed := t.Pod(pod.Key()), topology.NewPod(t.recreated(pod))
-	t.snapshot.Put(changed)
-	defer t.snapshot.Put(old)
-	return slices.ContainsFunc(t.Nodes(), t.Fit(changed).Allows)
+	defer t.Put(t.PodObject(pod))
+	t.Put(t.recreated(pod))
+	return slices.ContainsFunc(t.Nodes(), t.Fit(t.Pod(pod.Key())).Allows)
 }
 
 // place puts a pod on the likeliest node, or on none, and returns all that could take it.
 func (t *Trial) place(object *v1.Pod, avoid string) []*topology.Node {
-	var old topology.Object
-	pod := topology.NewPod(object)
-	if present := t.Pod(pod.Key()); present != nil {
-		old = present
-	}
-	t.replace(old, pod)
-	fit := t.Fit(pod)
+	t.Put(object)
+	fit := t.Fit(t.Pod(keyOf(object).NamespacedName))
 	nodes := slices.DeleteFunc(slices.Clone(t.Nodes()), func(n *topology.Node) bool { return n.Name == avoid || !fit.Allows(n) })
 	if best := fit.BestOfSample(nodes); best != nil {
 		i := slices.Index(nodes, best)
 		nodes[0], nodes[i] = best, nodes[0]
 		object.Spec.NodeName = best.Name
-		t.replace(pod, topology.NewPod(object))
+		t.Put(object)
 	}
 	return nodes
 }

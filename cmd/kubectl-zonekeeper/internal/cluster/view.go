@@ -50,7 +50,8 @@ type View struct {
 	snapshot *topology.Snapshot
 	// scratch is a second snapshot of the same objects, which each Trial changes and restores.
 	scratch func() *topology.Snapshot
-	objects map[objectKey]inventory.Object
+	// objects holds the inventory, and changed what a Trial has put in its place.
+	objects, changed map[objectKey]entry
 	// namespaces holds those of which some pod or PVC is known.
 	namespaces map[string]bool
 	workloads  map[workloadKey]*Workload
@@ -69,6 +70,12 @@ type View struct {
 type objectKey struct {
 	kind inventory.Kind
 	types.NamespacedName
+}
+
+// entry is an API object, with what a snapshot keeps of it. Both are nil for one that does not exist.
+type entry struct {
+	object  inventory.Object
+	trimmed topology.Object
 }
 
 // cache remembers the answers to one question.
@@ -91,7 +98,7 @@ func lazily[T any](inv *inventory.Inventory, index func(*inventory.Inventory) T)
 func New(inv *inventory.Inventory) *View {
 	v := &View{
 		Inventory: inv, snapshot: topology.NewSnapshot(), namespaces: map[string]bool{},
-		objects: map[objectKey]inventory.Object{}, stranded: cache[string, map[*topology.Pod]bool]{},
+		objects: map[objectKey]entry{}, stranded: cache[string, map[*topology.Pod]bool]{},
 		budgets: cache[string, []*budget]{}, capacity: cache[classOnNode, *resource.Quantity]{},
 		capacityReports: lazily(inv, capacityByClass), events: lazily(inv, eventsByObject),
 		nodePlugins: lazily(inv, nodePluginsByDriver), registered: lazily(inv, registeredDrivers),
@@ -99,18 +106,17 @@ func New(inv *inventory.Inventory) *View {
 	v.reader = v.snapshot
 	var trimmed []topology.Object
 	put := func(object inventory.Object) {
-		if t := topology.Trim(object); t != nil {
+		key, t := keyOf(object), topology.Trim(object)
+		if v.objects[key] = (entry{object, t}); t != nil {
 			trimmed = append(trimmed, t)
 			v.snapshot.Put(t)
+		}
+		if key.kind == inventory.Pod || key.kind == inventory.Claim {
+			v.namespaces[key.Namespace] = true
 		}
 	}
 	for _, object := range inv.Objects {
 		put(object)
-		key := keyOf(object)
-		v.objects[key] = object
-		if key.kind == inventory.Pod || key.kind == inventory.Claim {
-			v.namespaces[object.GetNamespace()] = true
-		}
 	}
 	for _, attachment := range v.inferredAttachments() {
 		put(attachment)
@@ -159,8 +165,15 @@ func kindOf(object inventory.Object) inventory.Kind {
 // Object returns the API object of a type and name, for what the snapshot leaves out. It is nil if there is none.
 func Object[T inventory.Object](v *View, namespace, name string) T {
 	var object T
-	object, _ = v.objects[objectKey{kindOf(object), types.NamespacedName{Namespace: namespace, Name: name}}].(T)
+	object, _ = v.entry(objectKey{kindOf(object), types.NamespacedName{Namespace: namespace, Name: name}}).object.(T)
 	return object
+}
+
+func (v *View) entry(key objectKey) entry {
+	if e, changed := v.changed[key]; changed {
+		return e
+	}
+	return v.objects[key]
 }
 
 // NodeObject returns the named Node, or nil.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -46,8 +47,8 @@ func (v *View) indexWorkloads() {
 		key := workloadKey{KindDeployment, deployment.Namespace, deployment.Name}
 		v.workloads[key] = &Workload{workloadKey: key, Template: &deployment.Spec.Template, Deployment: deployment}
 	}
-	for key, object := range v.objects {
-		if pod, ok := object.(*v1.Pod); ok {
+	for key, e := range v.objects {
+		if pod, ok := e.object.(*v1.Pod); ok {
 			owner := ownerOf(pod)
 			if v.workloads[owner] == nil {
 				v.workloads[owner] = &Workload{workloadKey: owner}
@@ -112,8 +113,8 @@ func (w *Workload) Replicas() int {
 
 // HasDisks reports whether the workload's pods, present or future, use disks.
 func (w *Workload) HasDisks() bool {
-	return slices.ContainsFunc(w.Pods, UsesDisks) || w.StatefulSet != nil && len(w.StatefulSet.Spec.VolumeClaimTemplates) > 0 ||
-		w.Template != nil && UsesDisks(w.NextPod())
+	return slices.ContainsFunc(w.Pods, disks.Any) || w.StatefulSet != nil && len(w.StatefulSet.Spec.VolumeClaimTemplates) > 0 ||
+		w.Template != nil && disks.Any(w.NextPod())
 }
 
 // NextPod is a pod as the template would make it, without the PVCs that a StatefulSet adds.

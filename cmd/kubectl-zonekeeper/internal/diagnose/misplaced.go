@@ -82,7 +82,7 @@ func nodesWithNewDisks(c *Cluster, pod *topology.Pod, volumes []*topology.Volume
 	var nodes []*topology.Node
 	c.Try(func(t *cluster.Trial) {
 		for _, volume := range volumes {
-			t.EditVolume(volume.Name, func(v *topology.Volume) { v.Affinity, v.Labels = nil, nil })
+			setAffinity(t, volume, nil)
 		}
 		fit := t.Fit(pod)
 		nodes = slices.DeleteFunc(slices.Clone(t.Nodes()), func(n *topology.Node) bool { return !fit.Allows(n) })
@@ -130,7 +130,10 @@ func recreateClaims(c *Cluster, pod *topology.Pod) []remedy {
 			step.Command = c.onSame(claimRef(claim), claim.UID) + c.kubectl("delete -f -")
 			r.then = Fix{recreatePod(c, pod, "Delete the pod. It and its PVC are then made again.")}
 		}
-		r = r.and(remedy{steps: Fix{step}, change: func(t *cluster.Trial) { t.Unbind(claim) }})
+		r = r.and(remedy{steps: Fix{step}, change: editing(c.ClaimObject(claim.Key()), func(object *v1.PersistentVolumeClaim) {
+			object.Spec.VolumeName = ""
+			unselectNode(object)
+		})})
 	}
 	if w.Kind == cluster.KindJob {
 		r.then = Fix{recreateJob(c, w, "Create "+w.String()+" again. If an operator made the Job and the PVC, delete both instead, and it makes them again.", map[string]any{})}
@@ -246,9 +249,7 @@ func fixClass(c *Cluster, class *topology.Class, forPod bool, admit *topology.No
 	step := managedStep(c, object, "Create StorageClass "+class.Name+" again, "+english.List(changes)+". Its existing volumes are not affected.",
 		c.recreate(classRef(class.Name), mergePatch(object, changed)))
 	step.Cost = cost
-	return remedy{effort: emptyDisk, steps: Fix{step}, change: func(t *cluster.Trial) {
-		t.EditClass(class.Name, func(edited *topology.Class) { *edited = *topology.Trim(changed).(*topology.Class) })
-	}}
+	return remedy{effort: emptyDisk, steps: Fix{step}, change: func(t *cluster.Trial) { t.Put(changed) }}
 }
 
 // restored reports whether a backup tool created a PV.

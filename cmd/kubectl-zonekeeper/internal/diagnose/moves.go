@@ -31,7 +31,7 @@ func moveDisks(c *Cluster, pod *topology.Pod) []remedy {
 		}
 		r := remedy{effort: downtime, change: func(t *cluster.Trial) {
 			for _, volume := range moving {
-				t.EditVolume(volume.Name, func(v *topology.Volume) { v.Affinity, v.Labels = affinityFor(zones, zone), nil })
+				setAffinity(t, volume, affinityFor(zones, zone))
 			}
 		}}
 		if nodes := try(c, pod, r); len(nodes) > 0 {

@@ -11,6 +11,7 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
@@ -159,7 +160,7 @@ func hindrances(c *Cluster, pod *topology.Pod, drain bool, attachers map[string]
 			reasons = append(reasons, evacuation.Reason{Cause: evacuation.DetachFailing, Message: "no csi-attacher of " + driver + " is left to move its disk"})
 		}
 	}
-	if node := c.Node(pod.Node); drain && node != nil && !node.Ready && !evacuation.Tainted(node) && cluster.UsesDisks(pod) {
+	if node := c.Node(pod.Node); drain && node != nil && !node.Ready && !evacuation.Tainted(node) && disks.Any(pod) {
 		reasons = append(reasons, evacuation.Reason{Cause: evacuation.DetachFailing, Message: "its node is not Ready, so nothing confirms that it has stopped: fence the node instead"})
 	}
 	return reasons
@@ -175,7 +176,7 @@ func planNode(c *Cluster, outcome evacuation.Plan, loss evacuation.Loss) NodePla
 	}
 	taint, _ := fenceTaint(outcome.Node)
 	for _, pod := range c.PodsOn(name) {
-		if !cluster.UsesDisks(pod) && !pod.Finished && !pod.Terminating && (loss.Drain && evacuation.Replaced(pod) || !loss.Drain && !pod.Tolerates(taint)) {
+		if !disks.Any(pod) && !pod.Finished && !pod.Terminating && (loss.Drain && evacuation.Replaced(pod) || !loss.Drain && !pod.Tolerates(taint)) {
 			plan.Evicts++
 		}
 	}

@@ -73,7 +73,7 @@ func idleDisks(c *Cluster, scope Scope, lost []string) []IdleDisk {
 	gone := sets.New(lost...)
 	isGone := func(n *topology.Node) bool { return gone.Has(n.Name) }
 	owners := claimOwners(c)
-	disks := []IdleDisk{}
+	idle := []IdleDisk{}
 	for _, volume := range sortedVolumes(c) {
 		nodes := c.Reach(volume.Affinity)
 		cutOff := volume.Affinity != nil && slices.ContainsFunc(nodes, isGone) && !slices.ContainsFunc(nodes, func(n *topology.Node) bool { return n.Ready && !isGone(n) })
@@ -95,9 +95,9 @@ func idleDisks(c *Cluster, scope Scope, lost []string) []IdleDisk {
 			}
 		}
 		disk.Reason = "it is " + placeOf(c, volume) + ", and " + disk.Reason
-		disks = append(disks, disk)
+		idle = append(idle, disk)
 	}
-	return disks
+	return idle
 }
 
 // claimOwners maps the PVCs that templates name to their workloads. Those of a volumeClaimTemplate are there without their ordinal.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
@@ -153,7 +154,7 @@ func finalizerFinding(c *Cluster, pod *topology.Pod) Finding {
 	} else {
 		f.Severity = Note
 	}
-	if pod.Finished && len(c.AttachedDisks(pod)) == 0 && cluster.UsesDisks(pod) {
+	if pod.Finished && len(c.AttachedDisks(pod)) == 0 && disks.Any(pod) {
 		f = f.with("Its disks are already detached.")
 	}
 	return f.fix(Step{Text: "Have the controller that owns " + names + " finish its work and release the pod."}).

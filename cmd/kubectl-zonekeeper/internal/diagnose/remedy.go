@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	volumehelper "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
@@ -192,4 +193,22 @@ func scaleUp(c *Cluster, pod *topology.Pod, refusals []refusal) []remedy {
 			return []remedy{r}
 		}
 	}
+}
+
+// editing returns the change that edits one object.
+func editing[T inventory.Object](object T, edit func(T)) func(*cluster.Trial) {
+	return func(t *cluster.Trial) { cluster.Edit(t, object, edit) }
+}
+
+// setAffinity also drops the PV's labels, which may name a zone too.
+func setAffinity(t *cluster.Trial, volume *topology.Volume, affinity *v1.NodeSelector) {
+	cluster.Edit(t, t.VolumeObject(volume.Name), func(pv *v1.PersistentVolume) {
+		if pv.Spec.NodeAffinity, pv.Labels = nil, nil; affinity != nil {
+			pv.Spec.NodeAffinity = &v1.VolumeNodeAffinity{Required: affinity}
+		}
+	})
+}
+
+func unselectNode(claim *v1.PersistentVolumeClaim) {
+	delete(claim.Annotations, volumehelper.AnnSelectedNode)
 }

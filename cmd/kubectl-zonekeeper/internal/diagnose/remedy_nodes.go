@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	resourcehelper "k8s.io/component-helpers/resource"
@@ -68,7 +69,7 @@ func clearObstacle(c *Cluster, pod *topology.Pod, node *topology.Node, o topolog
 		return clearTaint(c, node, taintOf(node, o))
 	case topology.DriverMissing:
 		_, step := nodePluginFault(c, o.Subject, node)
-		return remedy{effort: repairMachine, steps: Fix{step}, change: func(t *cluster.Trial) { t.Register(node.Name, driversOf(c, pod)...) }}, true
+		return remedy{effort: repairMachine, steps: Fix{step}, change: func(t *cluster.Trial) { t.Put(withDriversOf(c, pod, node.Name)) }}, true
 	case topology.ClassForbids:
 		return fixClassFor(c, pod, c.Class(o.Subject), node), true
 	}
@@ -84,7 +85,7 @@ func clearObstacle(c *Cluster, pod *topology.Pod, node *topology.Node, o topolog
 }
 
 func onNode(node *topology.Node, e effort, step Step, edit func(*v1.Node)) remedy {
-	return remedy{effort: e, steps: Fix{step}, change: func(t *cluster.Trial) { t.EditNode(node.Name, edit) }}
+	return remedy{effort: e, steps: Fix{step}, change: func(t *cluster.Trial) { cluster.Edit(t, t.NodeObject(node.Name), edit) }}
 }
 
 func untaint(node *v1.Node, keys ...string) {
@@ -195,8 +196,8 @@ func addNode(c *Cluster, pod *topology.Pod, refusals []refusal) []remedy {
 	for _, zone := range sortedKeys(examples) {
 		node := newNode(c, pod, examples[zone], forDisks, forPod)
 		r := remedy{effort: addMachine, change: func(t *cluster.Trial) {
-			t.AddNode(node.DeepCopy())
-			t.Register(node.Name, driversOf(c, pod)...)
+			t.Put(node)
+			t.Put(withDriversOf(c, pod, node.Name))
 		}}
 		if slices.ContainsFunc(try(c, pod, r), func(n *topology.Node) bool { return n.Name == node.Name }) {
 			needed := labels.Merge(forPod, forDisks)
@@ -276,6 +277,12 @@ func autoscalerText(needed map[string]string) string {
 
 func driversOf(c *Cluster, pod *topology.Pod) []string {
 	return each(c.ClaimsOf(pod), c.Snapshot().DriverOf)
+}
+
+// withDriversOf returns the CSINode of a node that runs a pod's drivers.
+func withDriversOf(c *Cluster, pod *topology.Pod, node string) *storagev1.CSINode {
+	drivers := each(driversOf(c, pod), func(name string) storagev1.CSINodeDriver { return storagev1.CSINodeDriver{Name: name} })
+	return &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: node}, Spec: storagev1.CSINodeSpec{Drivers: drivers}}
 }
 
 func cordonTaint() v1.Taint {

@@ -28,7 +28,8 @@ func betaAffinity(c *Cluster, pod *topology.Pod) []Finding {
 		if findings := outdatedAffinity(c, volume); len(findings) > 0 && findings[0].Severity == Risk {
 			findings[0] = findings[0].asOutage()
 			c.Try(func(t *cluster.Trial) {
-				t.EditVolume(volume.Name, func(v *topology.Volume) { v.Affinity, _ = renamed(v.Affinity) })
+				affinity, _ := renamed(volume.Affinity)
+				setAffinity(t, volume, affinity)
 				findings = append(findings, completed(unschedulable(within(c, t), pod))...)
 			})
 			return findings

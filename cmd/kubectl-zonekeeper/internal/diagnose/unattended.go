@@ -7,6 +7,7 @@ import (
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
@@ -69,7 +70,7 @@ func unattendedSummary(c *Cluster, node string) string {
 }
 
 func leavesUnattended(c *Cluster, record fencing.Record, node *topology.Node, d cluster.Disk) bool {
-	return slices.Contains(record.Leaving(c.Snapshot(), node), fencing.UniqueName(d.Disk)) &&
+	return slices.Contains(record.Leaving(c.Snapshot(), node), disks.UniqueName(d.Disk)) &&
 		fencing.NewLease(c.NodeLease(node.Name)).Renewed.Compare(record.Renewed) <= 0
 }
 
