@@ -17,22 +17,27 @@ type Cluster struct {
 	probe func(context.Context)
 	link  *link
 
-	// lock guards the snapshot, the feeds' objects and the list of mirrors.
+	// lock guards the snapshot and the feeds' objects.
 	lock     sync.RWMutex
 	snapshot *topology.Snapshot
-	mirrors  []*Mirror
+
+	// copy is a second index of the same objects. backlog holds the changes that it does not show yet.
+	copyLock    sync.Mutex
+	copy        *topology.Snapshot
+	backlogLock sync.Mutex
+	backlog     []change
 
 	handlersLock sync.RWMutex
 	handlers     []*Handler
 }
 
 // Handler is told of a change once the snapshot shows it. before is nil for a new object, and after for a deleted one.
-// It may be called from several goroutines at once, may call View, and must not block.
+// It may be called from several goroutines at once, may call View but not ViewCopy, and must not block.
 type Handler func(before, after topology.Object)
 
 // New returns a cache that stays empty until Run.
 func New(client kubernetes.Interface) *Cluster {
-	c := &Cluster{snapshot: topology.NewSnapshot(), link: newLink()}
+	c := &Cluster{snapshot: topology.NewSnapshot(), copy: topology.NewSnapshot(), link: newLink()}
 	core, storage := client.CoreV1(), client.StorageV1()
 	c.feeds = []*feed{
 		newFeed(c, "nodes", core.Nodes()),
@@ -69,11 +74,35 @@ func (c *Cluster) Run(ctx context.Context) {
 }
 
 // View calls read with a snapshot that does not change meanwhile. The attach guard waits for it, so read must be
-// quick, and must not call the Cluster. Use a Mirror for long work.
+// quick, and must not call the Cluster. Use ViewCopy for long work.
 func (c *Cluster) View(read func(*topology.Snapshot)) {
 	c.lock.RLock()
 	defer c.lock.RUnlock()
 	read(c.snapshot)
+}
+
+// ViewCopy is View for long work, such as placement's. Its snapshot is as new as View's, but has a lock of its own, so
+// that neither the watches nor View ever wait for read. Its readers take turns.
+func (c *Cluster) ViewCopy(read func(*topology.Snapshot)) {
+	c.copyLock.Lock()
+	defer c.copyLock.Unlock()
+	c.backlogLock.Lock()
+	changes := c.backlog
+	c.backlog = nil
+	c.backlogLock.Unlock()
+	for _, change := range changes {
+		change.applyTo(c.copy)
+	}
+	read(c.copy)
+}
+
+func (c *Cluster) addToBacklog(changes []change) {
+	c.backlogLock.Lock()
+	defer c.backlogLock.Unlock()
+	if len(c.backlog) == 0 {
+		go c.ViewCopy(func(*topology.Snapshot) {}) // So that the backlog does not grow while nobody reads.
+	}
+	c.backlog = append(c.backlog, changes...)
 }
 
 // OnChange calls handler for every change from now until ctx ends.

@@ -258,7 +258,5 @@ func (f *feed) store(changes []change) {
 		}
 		c.applyTo(f.cluster.snapshot)
 	}
-	for _, mirror := range f.cluster.mirrors {
-		mirror.enqueue(changes...)
-	}
+	f.cluster.addToBacklog(changes)
 }

@@ -143,28 +143,29 @@ func TestARelistTellsOnlyOfWhatChanged(t *testing.T) {
 	})
 }
 
-func TestALongReadOfAMirrorHoldsUpNobodyElse(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		client := fake.NewSimpleClientset(node("kept"), node("lost"))
-		c := New(client)
-		go c.Run(t.Context())
-		synctest.Wait()
-		mirror, want := c.Mirror(), []string{"kept", "new"}
+// Not in a bubble, whose clock would stop while a goroutine waits for the copy's lock.
+func TestALongReadOfTheCopyHoldsUpNobodyElse(t *testing.T) {
+	client, nodes := fake.NewSimpleClientset(node("kept"), node("lost")), watch.NewFake()
+	client.PrependWatchReactor("nodes", clienttesting.DefaultWatchReactor(nodes, nil))
+	c := New(client)
+	go c.Run(t.Context())
+	c.WaitSynced(t.Context())
+	var changes sync.WaitGroup
+	changes.Add(2)
+	c.OnChange(t.Context(), func(_, _ topology.Object) { changes.Done() })
 
-		mirror.View(func(snapshot *topology.Snapshot) {
-			if err := errors.Join(client.CoreV1().Nodes().Delete(t.Context(), "lost", metav1.DeleteOptions{}), client.Tracker().Add(node("new"))); err != nil {
-				t.Fatal(err)
-			}
-			synctest.Wait()
-			if got := nodeNames(c); !slices.Equal(got, want) || snapshot.Node("lost") == nil {
-				t.Errorf("the cluster shows %v, and the mirror %v", got, snapshot.Nodes())
-			}
-		})
+	c.ViewCopy(func(snapshot *topology.Snapshot) {
+		nodes.Delete(node("lost"))
+		nodes.Add(node("new"))
+		changes.Wait()
+		if got := nodeNames(c); !slices.Equal(got, []string{"kept", "new"}) || snapshot.Node("lost") == nil {
+			t.Errorf("the cluster shows %v, and the copy %v", got, snapshot.Nodes())
+		}
+	})
 
-		mirror.View(func(snapshot *topology.Snapshot) {
-			if len(snapshot.Nodes()) != 2 || snapshot.Node("new") == nil {
-				t.Errorf("the mirror has not caught up: %v", snapshot.Nodes())
-			}
-		})
+	c.ViewCopy(func(snapshot *topology.Snapshot) {
+		if len(snapshot.Nodes()) != 2 || snapshot.Node("new") == nil {
+			t.Errorf("the copy has not caught up: %v", snapshot.Nodes())
+		}
 	})
 }

@@ -50,7 +50,7 @@ func (p *Provisioner) audit(ctx context.Context, c *call) (result, *placement.De
 func (p *Provisioner) reportAudit(c *call, decision placement.Decision, reported []topology.Term) {
 	var reaches, strands bool
 	if decision.Verdict == placement.Pin {
-		p.cache.View(func(snapshot *topology.Snapshot) {
+		p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
 			reaches = placement.Reaches(p.profile.Zones(snapshot), reported, decision.Zone)
 			strands = !reaches && decision.Strands(snapshot, reported)
 		})

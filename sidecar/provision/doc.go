@@ -6,4 +6,7 @@
 //
 // Several drivers make a second disk when a retry names another zone. So a claim's zone is recorded on it before the
 // driver is first asked, and is replaced only when no disk can exist there.
+//
+// Every decision reads the cluster through [cluster.Cluster.ViewCopy], so that none keeps the attach guard or a
+// failover waiting.
 package provision

@@ -135,7 +135,7 @@ func (p *Provisioner) wakeHeld(ctx context.Context) {
 
 func (p *Provisioner) decideAgain(ctx context.Context, held *heldClaim) error {
 	next := *held
-	p.cache.View(func(snapshot *topology.Snapshot) {
+	p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
 		next.Claim, next.Class = snapshot.ClaimByUID(held.Claim.UID), snapshot.Class(held.Claim.Class)
 	})
 	switch {

@@ -72,7 +72,7 @@ func Lead(ctx context.Context, config Config) {
 }
 
 func (l *leader) enqueueAll() {
-	l.config.Cluster.View(func(snapshot *topology.Snapshot) {
+	l.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
 		for volume := range snapshot.Volumes() {
 			l.enqueue(volume)
 		}
@@ -144,7 +144,7 @@ func (l *leader) selectNode(ctx context.Context, uid types.UID) error {
 		node     *topology.Node
 		awaits   bool
 	)
-	l.config.Cluster.View(func(snapshot *topology.Snapshot) {
+	l.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
 		if claim = snapshot.ClaimByUID(uid); claim == nil || !placement.NeedsSelectedNode(snapshot, claim) {
 			return
 		}
@@ -182,7 +182,7 @@ func (l *leader) selectNode(ctx context.Context, uid types.UID) error {
 
 // explainFailure says, once for each attachment, when a volume's zone may be why it does not attach.
 func (l *leader) explainFailure(_ context.Context, name string) error {
-	l.config.Cluster.View(func(snapshot *topology.Snapshot) {
+	l.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
 		attachment := snapshot.Attachment(name)
 		if attachment == nil {
 			delete(l.explained, name)

@@ -75,7 +75,7 @@ func (p *Provisioner) waitForCache(ctx context.Context, patience time.Duration, 
 
 // anyClassPinsByAnnotation reports whether a request may be under pin although its parameters do not say so.
 func (p *Provisioner) anyClassPinsByAnnotation() (found bool) {
-	p.cache.View(func(snapshot *topology.Snapshot) {
+	p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
 		for class := range snapshot.Classes() {
 			_, annotated := class.Annotations[policy.PlacementKey]
 			found = found || (annotated && class.Driver == p.config.Driver && p.config.modeOf(class) == policy.PlacementPin)
@@ -98,7 +98,7 @@ func (p *Provisioner) findClaim(ctx context.Context, request *csi.CreateVolumeRe
 		return p.findByName(ctx, name)
 	}
 	var claim *topology.Claim
-	p.cache.View(func(snapshot *topology.Snapshot) { claim = snapshot.Claim(key) })
+	p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) { claim = snapshot.Claim(key) })
 	if claim != nil && placement.NamesClaim(name, claim.UID) {
 		return claim, nil
 	}
@@ -132,7 +132,7 @@ func unlessNotFound(err error) error {
 func (p *Provisioner) findByName(ctx context.Context, volumeName string) (claim *topology.Claim, err error) {
 	const fewClaims, interval, patience = 100, 10 * time.Millisecond, 250 * time.Millisecond
 	_ = wait.PollUntilContextTimeout(ctx, interval, patience, true, func(context.Context) (done bool, _ error) {
-		p.cache.View(func(snapshot *topology.Snapshot) {
+		p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
 			claim = placement.FindClaim(snapshot, p.config.Driver, volumeName)
 			done = claim != nil || snapshot.ClaimCount() <= fewClaims
 		})
@@ -164,7 +164,7 @@ func (p *Provisioner) searchClaims(ctx context.Context, volumeName string) (*top
 // findClass returns a claim's class, or for one that is gone what the claim shows of it.
 func (p *Provisioner) findClass(ctx context.Context, claim *topology.Claim) (topology.Class, error) {
 	var cached *topology.Class
-	p.cache.View(func(snapshot *topology.Snapshot) { cached = snapshot.Class(claim.Class) })
+	p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) { cached = snapshot.Class(claim.Class) })
 	if cached != nil {
 		return *cached, nil
 	}

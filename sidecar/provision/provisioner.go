@@ -72,8 +72,6 @@ func (c *Config) auditPrefix() string {
 type Provisioner struct {
 	config  Config
 	profile policy.Profile
-	// cache is placement's own, so that no decision keeps the attach guard or a failover waiting.
-	cache   *cluster.Mirror
 	tracker *tracker
 	// repairs serves the volumes whose topology only this replica has seen, in a reply.
 	repairs *repairer
@@ -91,7 +89,6 @@ func New(config Config) *Provisioner {
 	p := &Provisioner{
 		config:  config,
 		profile: policy.ProfileOf(config.Driver),
-		cache:   config.Cluster.Mirror(),
 		tracker: &tracker{claims: table[types.UID, claimState]{}, attempts: table[string, attempt]{}},
 		held:    map[types.UID]*heldClaim{},
 		recheck: make(signal, 1),
@@ -103,7 +100,7 @@ func New(config Config) *Provisioner {
 // Run wakes held claims and forgets finished ones, until ctx ends.
 func (p *Provisioner) Run(ctx context.Context) {
 	p.config.Cluster.OnChange(ctx, p.changed)
-	p.cache.View(func(snapshot *topology.Snapshot) {
+	p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
 		for class := range snapshot.Classes() {
 			p.startAuditCounters(class)
 		}
@@ -119,10 +116,9 @@ func (p *Provisioner) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-tidy.C:
-			p.cache.View(p.tracker.forgetOld)
+			p.config.Cluster.ViewCopy(p.tracker.forgetOld)
 			p.recheck.send()
 		case <-p.recheck:
-			p.cache.View(func(*topology.Snapshot) {}) // So that changes do not pile up between creates.
 			p.wakeHeld(ctx)
 		}
 	}

@@ -95,7 +95,7 @@ func (p *Provisioner) decideAndRecord(ctx context.Context, request *placement.Re
 
 // decide gives a decision its snapshot, and times it.
 func (p *Provisioner) decide(decide func(*topology.Snapshot)) {
-	p.cache.View(func(snapshot *topology.Snapshot) {
+	p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
 		defer prometheus.NewTimer(p.config.Metrics.DecisionSeconds).ObserveDuration()
 		decide(snapshot)
 	})

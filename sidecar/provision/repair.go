@@ -41,7 +41,7 @@ func (r *repairer) repair(ctx context.Context, name string) error {
 		mode   policy.Placement
 		proof  placement.Proof
 	)
-	r.config.Cluster.View(func(snapshot *topology.Snapshot) {
+	r.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
 		if volume = snapshot.Volume(name); volume != nil {
 			mode = r.config.modeOf(snapshot.Class(volume.Class))
 		}
@@ -55,7 +55,7 @@ func (r *repairer) repair(ctx context.Context, name string) error {
 	if reported == nil && r.lastEvent == nil {
 		return sourceErr
 	}
-	r.config.Cluster.View(func(snapshot *topology.Snapshot) { proof = placement.Prove(snapshot, volume, reported) })
+	r.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) { proof = placement.Prove(snapshot, volume, reported) })
 
 	switch {
 	case proof.Affinity != nil && mode == policy.PlacementPin:

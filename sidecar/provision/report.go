@@ -11,7 +11,7 @@ import (
 // checkReply reports a pinned disk that was made elsewhere. It stays: it may be an adopted disk, full of data.
 func (p *Provisioner) checkReply(c *call, pinned placement.Decision, reported []topology.Term) {
 	var reaches bool
-	p.cache.View(func(snapshot *topology.Snapshot) {
+	p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
 		reaches = placement.Reaches(p.profile.Zones(snapshot), reported, pinned.Zone)
 	})
 	if !reaches {
@@ -33,7 +33,7 @@ func (p *Provisioner) reportStuck(c *call, a attempt) {
 	pinned := a.route.pinned
 	// A pod's disks must move together.
 	claims, warning := []string{c.Claim.Name}, ""
-	p.cache.View(func(snapshot *topology.Snapshot) {
+	p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
 		for _, sibling := range pinned.Siblings {
 			if sibling = snapshot.ClaimByUID(sibling.UID); sibling == nil {
 				continue

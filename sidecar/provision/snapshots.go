@@ -18,7 +18,7 @@ import (
 // readSnapshotSources finds the disks behind the VolumeSnapshots that a decision depends on, if the request lacks them.
 func (p *Provisioner) readSnapshotSources(ctx context.Context, request *placement.Request) error {
 	var keys []types.NamespacedName
-	p.cache.View(func(snapshot *topology.Snapshot) { keys = placement.Snapshots(snapshot, *request) })
+	p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) { keys = placement.Snapshots(snapshot, *request) })
 	sources := map[types.NamespacedName]string{}
 	maps.Copy(sources, request.SnapshotSources)
 	for _, key := range keys {

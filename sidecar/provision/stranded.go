@@ -55,7 +55,7 @@ func (s *strandedPods) check(ctx context.Context, key types.NamespacedName) erro
 		stranding *placement.Stranding
 		classes   = map[string]*topology.Class{}
 	)
-	s.config.Cluster.View(func(snapshot *topology.Snapshot) {
+	s.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
 		if pod = snapshot.Pod(key); pod != nil {
 			stranding = placement.FindStranding(snapshot, pod, s.config.audits)
 		}

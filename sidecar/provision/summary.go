@@ -39,7 +39,7 @@ func (c *Config) renewSummaries(ctx context.Context) {
 		case <-time.After(pause):
 		}
 		var classes []*topology.Class
-		c.Cluster.View(func(snapshot *topology.Snapshot) { classes = slices.Collect(snapshot.Classes()) })
+		c.Cluster.ViewCopy(func(snapshot *topology.Snapshot) { classes = slices.Collect(snapshot.Classes()) })
 		for _, class := range slices.DeleteFunc(classes, func(class *topology.Class) bool { return !c.audits(class) }) {
 			if err := c.summarize(ctx, class); err != nil {
 				klog.FromContext(ctx).Error(err, "Cannot renew the audit's summary", "storageClass", class.Name)
