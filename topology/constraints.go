@@ -25,7 +25,11 @@ type constraints struct {
 }
 
 func newConstraints(pod *v1.Pod) *constraints {
-	c := constraints{hostPorts: hostPorts(pod)}
+	rules := v1.PodSpec{NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity, TopologySpreadConstraints: pod.Spec.TopologySpreadConstraints}
+	if rules.Size() > mostConstraintBytes {
+		return nil // What is not kept rules no node out.
+	}
+	c := constraints{hostPorts: atMost(mostEntries, hostPorts(pod))}
 	if len(pod.Spec.NodeSelector) > 0 {
 		c.nodeSelector = pod.Spec.NodeSelector
 	}

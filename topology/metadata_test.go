@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/internal/build"
 )
@@ -28,6 +29,30 @@ func TestWhatATenantWritesOnAClaimStaysSmall(t *testing.T) {
 	}
 	if got.Annotations["zonekeeper/pinned"] != "uid-data/a" || got.Annotations["zonekeeper/zone"] == "" {
 		t.Errorf("the annotations that choose the zone are lost: %v", got.Annotations)
+	}
+}
+
+func TestWhatATenantWritesInAPodStaysSmall(t *testing.T) {
+	pod := build.Pod("db", nil, build.CPUs(1))
+	pod.Spec.NodeSelector = map[string]string{}
+	for i := range 5000 {
+		name, container := fmt.Sprint("example.com/filler-", i), &pod.Spec.Containers[0]
+		pod.Labels[name], pod.Spec.NodeSelector[name], container.Resources.Requests[v1.ResourceName(name)] = "", "", resource.MustParse("1")
+		pod.Finalizers, pod.Spec.Tolerations = append(pod.Finalizers, name), append(pod.Spec.Tolerations, v1.Toleration{Key: name})
+		pod.Spec.Volumes = append(pod.Spec.Volumes, build.Pod("db", []string{name}).Spec.Volumes...)
+	}
+
+	got := NewPod(pod)
+
+	if size := len(fmt.Sprint(*got, got.schedulingConstraints())); size > 50_000 {
+		t.Errorf("%d bytes are kept", size)
+	}
+	snapshot := NewSnapshot(build.BareNode("a1"))
+	if obstacles := snapshot.WhatIf().Fit(got).Obstacles(snapshot.Node("a1")); len(obstacles) > 0 {
+		t.Errorf("what was cut rules a node out: %.200v", obstacles)
+	}
+	if !got.Tolerates(v1.Taint{Key: v1.TaintNodeOutOfService, Effect: v1.TaintEffectNoExecute}) {
+		t.Error("a failover would take the pod, whatever its tolerations say")
 	}
 }
 

@@ -49,6 +49,21 @@ type Pod struct {
 	constraints *constraints
 }
 
+// Any tenant can make a pod of 1 MiB, whose lists would take up to 30 MiB in the sidecar. No real pod comes near these limits.
+const (
+	mostEntries         = 256
+	mostVolumes         = 1024
+	mostConstraintBytes = 32 << 10
+)
+
+// atMost cuts a list short, into a new one so that the long one can be freed.
+func atMost[List ~[]T, T any](most int, list List) List {
+	if len(list) <= most {
+		return list
+	}
+	return slices.Clone(list[:most])
+}
+
 // NewPod cuts a pod down. The pod need not exist: one made from a template can be fitted too.
 func NewPod(pod *v1.Pod) *Pod {
 	p := &Pod{
@@ -58,22 +73,26 @@ func NewPod(pod *v1.Pod) *Pod {
 		Created:     pod.CreationTimestamp.Time,
 		Node:        pod.Spec.NodeName,
 		Tolerations: pod.Spec.Tolerations,
-		Finalizers:  pod.Finalizers,
+		Finalizers:  atMost(mostEntries, pod.Finalizers),
 		Terminating: pod.DeletionTimestamp != nil,
 		Finished:    pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed,
 		Gated:       len(pod.Spec.SchedulingGates) > 0,
-		labels:      newLabelList(pod.Labels),
+		labels:      atMost(mostEntries, newLabelList(pod.Labels)),
 		requests:    newRequests(pod),
 		constraints: newConstraints(pod),
 	}
 	p.ResourceVersion = pod.ResourceVersion
+	if len(p.Tolerations) > mostEntries {
+		// This rules no node out, and leaves the pod's failover to Kubernetes.
+		p.Tolerations = []v1.Toleration{{Operator: v1.TolerationOpExists}}
+	}
 	p.NodeNamed = p.Node != "" && len(managersOf(&pod.ObjectMeta, "nodeName")) > 0 // A Binding leaves no trace there.
 	p.Forced = p.Terminating && pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0
 	p.Evicted = slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {
 		return c.Type == v1.DisruptionTarget && c.Status == v1.ConditionTrue && c.Reason == "DeletionByTaintManager"
 	})
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-		p.Owner = owner.Kind
+		p.Owner = bounded(owner.Kind)
 	}
 	translator := csitranslation.New()
 	for i := range pod.Spec.Volumes {
@@ -90,7 +109,7 @@ func NewPod(pod *v1.Pod) *Pod {
 		}
 	}
 	slices.Sort(p.Claims)
-	p.Claims = slices.Compact(p.Claims)
+	p.Claims, p.InlineDisks = atMost(mostVolumes, slices.Compact(p.Claims)), atMost(mostVolumes, p.InlineDisks)
 	return p
 }
 

@@ -38,6 +38,9 @@ func newResources(list v1.ResourceList) resources {
 // newRequests leaves out what dynamic resource allocation is known to serve, which no node lists as allocatable.
 func newRequests(pod *v1.Pod) resources {
 	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+	if len(requests) > mostEntries {
+		return resources{}
+	}
 	maps.DeleteFunc(requests, func(name v1.ResourceName, _ resource.Quantity) bool {
 		return strings.HasPrefix(string(name), resourcev1.ResourceDeviceClassPrefix)
 	})
