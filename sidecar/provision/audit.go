@@ -35,7 +35,7 @@ func (p *Provisioner) audit(ctx context.Context, c *call) (result, *placement.De
 		return resultForwarded, nil
 	}
 	if err := p.readSnapshotSources(ctx, &c.Request); err != nil {
-		klog.FromContext(ctx).Error(err, "Cannot audit a create", "claim", c.Claim.Key())
+		klog.FromContext(ctx).Error(err, "Cannot audit a create", "pvc", c.Claim.Key())
 		return resultForwarded, nil
 	}
 	var decision placement.Decision
@@ -60,7 +60,7 @@ func (p *Provisioner) reportAudit(c *call, decision placement.Decision, reported
 	case decision.Verdict == placement.Forward, reaches:
 	case decision.Verdict != placement.Pin:
 		outcome = outcomeHeld
-		p.config.Events.Emit(c.Claim, reasonOf(decision.Verdict), "%s: the disk was made, but pin would hold the claim: %s", prefix, decision.Why)
+		p.config.Events.Emit(c.Claim, reasonOf(decision.Verdict), "%s: the disk was made, but pin would hold the PVC: %s", prefix, decision.Why)
 	default:
 		outcome = outcomeOtherZone
 		p.config.Events.Emit(c.Claim, observe.ZonePinned, "%s: the disk was made at %s, but pin would choose %s: %s",

@@ -104,7 +104,7 @@ func (p *Provisioner) route(ctx context.Context, c *call) route {
 	case c.lookUpErr != nil && (c.mode == policy.PlacementPin || p.anyClassPinsByAnnotation()):
 		return p.unavailable(c, c.lookUpErr)
 	case c.classErr != nil && !p.config.DryRun:
-		return p.refuse(c, placement.Decision{Verdict: placement.Reject, Why: c.classErr.Error() + ". Correct the class"})
+		return p.refuse(c, placement.Decision{Verdict: placement.Reject, Why: c.classErr.Error() + ". Correct the StorageClass"})
 	case c.lookUpErr != nil:
 		return p.tracker.pass(c)
 	case c.Claim == nil:
@@ -146,7 +146,7 @@ func (p *Provisioner) tryElsewhere(ctx context.Context, c *call, answered codes.
 // deleting a held claim also sets off a call, and nobody wants that disk.
 func (p *Provisioner) withoutClaim(c *call) route {
 	if p.tracker.wasHeld(c) {
-		return route{result: resultHeld, refusal: status.Error(codes.FailedPrecondition, "csi-zonekeeper: the claim was deleted while it was held")}
+		return route{result: resultHeld, refusal: status.Error(codes.FailedPrecondition, "csi-zonekeeper: the PVC was deleted while it was held")}
 	}
 	return p.tracker.pass(c)
 }
@@ -170,7 +170,7 @@ func (p *Provisioner) refuse(c *call, decision placement.Decision) route {
 	switch {
 	case c.Claim == nil:
 	case code == codes.ResourceExhausted:
-		p.config.Events.Emit(c.Claim, observe.NoEligibleZone, "Handing the claim back to the scheduler: %s", decision.Why)
+		p.config.Events.Emit(c.Claim, observe.NoEligibleZone, "Handing the PVC back to the scheduler: %s", decision.Why)
 	default:
 		held := &heldClaim{Request: c.Request, parameters: parametersOf(c.request), csiNodeChanges: c.csiNodeChanges}
 		p.hold(nil, held.because(decision))

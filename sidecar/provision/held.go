@@ -62,7 +62,7 @@ func (p *Provisioner) hold(old, held *heldClaim) {
 		held.reported = before.reported
 	default:
 		held.reported = time.Now()
-		p.config.Events.Emit(held.Claim, held.reason, "Holding the claim: %s", held.why)
+		p.config.Events.Emit(held.Claim, held.reason, "Holding the PVC: %s", held.why)
 	}
 	if p.held[held.Claim.UID] = held; held.endsIn > 0 {
 		time.AfterFunc(held.endsIn, p.recheck.send)
@@ -123,7 +123,7 @@ func (p *Provisioner) wakeHeld(ctx context.Context) {
 		if errors.Is(err, errClaimGone) {
 			p.releaseHold(held)
 		} else if err != nil {
-			klog.FromContext(ctx).V(2).Info("Cannot wake a held claim yet", "claim", held.Claim.Key(), "err", err)
+			klog.FromContext(ctx).V(2).Info("Cannot wake a held PVC yet", "pvc", held.Claim.Key(), "err", err)
 			time.AfterFunc(time.Second, p.recheck.send)
 		}
 	}

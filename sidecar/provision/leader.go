@@ -173,9 +173,9 @@ func (l *leader) selectNode(ctx context.Context, uid types.UID) error {
 		_, err := l.config.annotate(ctx, claim, volumehelper.AnnSelectedNode, node.Name)
 		return unlessNotFound(err)
 	case decision.Verdict == placement.Pin:
-		l.config.Events.Emit(claim, observe.NoEligibleZone, "The provisioner needs a node that runs the driver in %s. Add one", decision.Place())
+		l.config.Events.Emit(claim, observe.NoEligibleZone, "No node in %s runs the driver, and csi-provisioner needs one. Add one", decision.Place())
 	default:
-		l.config.Events.Emit(claim, observe.NoEligibleZone, "Holding the claim: %s", decision.Why)
+		l.config.Events.Emit(claim, observe.NoEligibleZone, "Holding the PVC: %s", decision.Why)
 	}
 	return nil
 }

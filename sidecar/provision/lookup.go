@@ -56,7 +56,7 @@ func (p *Provisioner) lookUp(ctx context.Context, request *csi.CreateVolumeReque
 	}}
 	_ = p.waitForCache(ctx, startUpWait, func(s cluster.State) bool { return s.Synced || s.Failure != nil })
 	// Until the class is found, the request's parameters stand in for it.
-	class := topology.Class{Name: "of this claim"}
+	class := topology.Class{Name: "of this PVC"}
 	if c.Claim, c.lookUpErr = p.findClaim(ctx, request); c.Claim != nil && c.lookUpErr == nil {
 		class, c.lookUpErr = p.findClass(ctx, c.Claim)
 	}

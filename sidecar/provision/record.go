@@ -27,8 +27,8 @@ const (
 )
 
 var (
-	errClaimGone = errors.New("the claim no longer exists")
-	errContended = errors.New("the claim keeps changing")
+	errClaimGone = errors.New("the PVC no longer exists")
+	errContended = errors.New("the PVC keeps changing")
 )
 
 // action is the next thing to do for a claim.

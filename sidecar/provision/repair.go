@@ -63,7 +63,7 @@ func (r *repairer) repair(ctx context.Context, name string) error {
 	case proof.Affinity != nil:
 		r.reportOnce(volume, observe.AffinityRepaired, r.config.auditPrefix()+": not repaired, but pin would add node affinity: "+proof.Why)
 	case proof.Why != "":
-		r.reportOnce(volume, observe.ZoneMismatch, "No node affinity is added, because "+proof.Why+". Correct the volume's annotation or label")
+		r.reportOnce(volume, observe.ZoneMismatch, "No node affinity is added, because "+proof.Why+". Correct the PV's annotation or label")
 	}
 	return sourceErr
 }

@@ -131,7 +131,7 @@ func TestImmediateClaimsFollowTheirPodsConstraints(t *testing.T) {
 		w.Create(w.Claim(name+"-data", class), w.Claim(name+"-log", class))
 	}
 	for name := range pods {
-		w.WaitEvent(name+"-data", "WaitingForPod", "no pod uses the claim")
+		w.WaitEvent(name+"-data", "WaitingForPod", "no pod uses the PVC")
 		w.WaitEvent(name+"-log", "WaitingForPod")
 	}
 	wantNoCreate(t, w)
@@ -440,7 +440,7 @@ func TestAPopulatedClaimAndItsSiblingGoWhereTheirPodCanRun(t *testing.T) {
 	data := w.Claim("data", class)
 	data.Spec.DataSourceRef = &corev1.TypedObjectReference{APIGroup: new("example.com"), Kind: "Image", Name: "os"}
 	w.Create(class, data, w.Claim("log", class), podInZone(w, "db", "zone-c", "data", "log"))
-	w.WaitEvent("log", "WaitingForPod", "claim data")
+	w.WaitEvent("log", "WaitingForPod", "PVC data")
 
 	prime := w.Claim("prime-"+string(data.UID), class)
 	w.Create(prime)

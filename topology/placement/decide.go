@@ -176,7 +176,7 @@ func Decide(snapshot *topology.Snapshot, request Request) Decision {
 func (d *decider) decide() Decision {
 	classPolicy, err := policy.Of(d.Class, d.DefaultPlacement)
 	if err != nil {
-		return Decision{Verdict: Reject, Why: err.Error() + ". Correct the class"}
+		return Decision{Verdict: Reject, Why: err.Error() + ". Correct the StorageClass"}
 	}
 	if len(d.zones.Keys()) == 0 {
 		return Decision{Verdict: Forward, Why: "the driver has registered no topology"}
@@ -185,10 +185,10 @@ func (d *decider) decide() Decision {
 	recordedZone, recorded := ownRecord(d.Claim)
 	if recorded && !d.Recall(d.Claim.UID).Movable {
 		if !d.allowedZones(d.Class).admits(recordedZone) {
-			return hold(NoZone, "annotation %s names zone %s, which allowedTopologies of class %s leaves out. Once sure that no disk was made there, remove the annotation",
+			return hold(NoZone, "annotation %s names zone %s, which allowedTopologies of StorageClass %s leaves out. Once sure that no disk was made there, remove the annotation",
 				RecordAnnotation, zoneName(recordedZone), d.Class.Name)
 		}
-		return d.pin(recordedZone, d.chosenNode(), "it is recorded on the claim")
+		return d.pin(recordedZone, d.chosenNode(), "it is recorded on the PVC")
 	}
 	if d.Class.Immediate && !recorded {
 		switch classPolicy.Immediate {
@@ -232,16 +232,16 @@ func (d *decider) choose() Decision {
 	}
 	if d.target != nil && len(d.podsOf(d.target)) == 0 {
 		if left := populatorWait - d.Recall(d.Claim.UID).HeldFor; left > 0 {
-			decision := hold(WaitForPod, "a volume populator will give the disk to claim %s, which no pod uses yet. The wait ends after %s", d.target.Key(), populatorWait)
+			decision := hold(WaitForPod, "a volume populator will give the disk to PVC %s, which no pod uses yet. The wait ends after %s", d.target.Key(), populatorWait)
 			decision.EndsIn = left
 			return decision
 		}
 		if len(d.pods) == 0 {
-			return Decision{Verdict: Forward, Why: "no pod uses the claim that the volume populator fills"}
+			return Decision{Verdict: Forward, Why: "no pod uses the PVC that the volume populator fills"}
 		}
 	}
 	if len(d.pods) == 0 {
-		return hold(WaitForPod, "no pod uses the claim yet. To make its disk without one, annotate it with %s=ZONE", ZoneAnnotation)
+		return hold(WaitForPod, "no pod uses the PVC yet. To make its disk without one, annotate it with %s=ZONE", ZoneAnnotation)
 	}
 	return d.rank(allowed)
 }

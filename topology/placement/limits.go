@@ -63,7 +63,7 @@ func zoneList(zones []string) string {
 
 // allowedZones reads a class's allowedTopologies.
 func (d *decider) allowedZones(class *topology.Class) limit {
-	return d.within(class.Allowed, "allowedTopologies of class "+class.Name+" allows")
+	return d.within(class.Allowed, "allowedTopologies of StorageClass "+class.Name+" allows")
 }
 
 // within limits a disk to some terms, if there are any. One that names no zone allows the zones of the nodes it matches.
@@ -107,7 +107,7 @@ func (d *decider) limitsOf(claim *topology.Claim, class *topology.Class) (limits
 	// The user may know that a copy can be made elsewhere.
 	ignoreSource := len(limits) > 0 && d.profile.SourceRuleAssumed()
 	if override, set := d.profile.Override(class.Parameters); set && !d.namesStorageZone(override) {
-		limits = append(limits, forcedTo(override.Zones, "parameter %s of class %s names", override.Parameter, class.Name))
+		limits = append(limits, forcedTo(override.Zones, "parameter %s of StorageClass %s names", override.Parameter, class.Name))
 	}
 	if claim.Source != nil && !ignoreSource && !d.multiZone(class) {
 		source, waiting := d.sourceLimit(claim)
@@ -123,10 +123,10 @@ func (d *decider) limitsOf(claim *topology.Claim, class *topology.Class) (limits
 func (d *decider) requestedZones(claim *topology.Claim, class *topology.Class) (limits []limit) {
 	request := func(zone, annotation string, on *topology.Claim) {
 		if !validZone(zone) {
-			limits = append(limits, limit{bounded: true, why: fmt.Sprintf("annotation %s of claim %s is not a valid zone name", annotation, on.Name)})
+			limits = append(limits, limit{bounded: true, why: fmt.Sprintf("annotation %s of PVC %s is not a valid zone name", annotation, on.Name)})
 			return
 		}
-		limits = append(limits, forcedTo([]string{zone}, "annotation %s of claim %s asks for", annotation, on.Name))
+		limits = append(limits, forcedTo([]string{zone}, "annotation %s of PVC %s asks for", annotation, on.Name))
 		if len(class.Allowed) == 0 && len(d.nodes[zone]) == 0 {
 			// Probably a typo, which must not be recorded.
 			limits = append(limits, limit{bounded: true, why: "no node is in zone " + zoneName(zone)})
@@ -159,22 +159,22 @@ func (d *decider) sourceLimit(claim *topology.Claim) (source limit, waiting stri
 		if origin != nil {
 			origin = d.latest(origin)
 			if zones, known := d.zonesOfClaim(origin); known {
-				return forcedTo(zones, "claim %s is a clone of %s, in", claim.Name, key.Name), ""
+				return forcedTo(zones, "PVC %s is a clone of %s, in", claim.Name, key.Name), ""
 			}
 			// A source that the same pod uses gets its zone from this very decision.
 			if d.snapshot.Volume(origin.Volume) != nil || origin.UID == d.Claim.UID || d.isSibling(origin) {
 				return limit{}, ""
 			}
 		}
-		return limit{}, fmt.Sprintf("claim %s is a clone of %s, which has no disk yet", claim.Name, key.Name)
+		return limit{}, fmt.Sprintf("PVC %s is a clone of %s, which has no disk yet", claim.Name, key.Name)
 	case claim.Source.Kind == topology.KindSnapshot && d.profile.SnapshotsTied:
 		handle, exists := d.SnapshotSources[key]
 		if !exists {
-			return limit{}, fmt.Sprintf("claim %s is restored from snapshot %s, which has not been taken yet", claim.Name, key.Name)
+			return limit{}, fmt.Sprintf("PVC %s is restored from snapshot %s, which has not been taken yet", claim.Name, key.Name)
 		}
 		for _, volume := range d.snapshot.VolumesOf(topology.Disk{Driver: d.Class.Driver, Handle: handle}) {
 			if zones, known := d.zonesOfVolume(volume); known {
-				return forcedTo(zones, "claim %s is restored from snapshot %s, taken in", claim.Name, key.Name), ""
+				return forcedTo(zones, "PVC %s is restored from snapshot %s, taken in", claim.Name, key.Name), ""
 			}
 		}
 	}

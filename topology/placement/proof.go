@@ -208,7 +208,7 @@ func ExplainFailedAttach(snapshot *topology.Snapshot, volume *topology.Volume, n
 	if !known {
 		zones = Prove(snapshot, volume, nil).Zones
 	}
-	failed := fmt.Sprintf("Volume %s failed to attach to node %s, in zone %s", volume.Name, node.Name, zoneName(nodeZone))
+	failed := fmt.Sprintf("PV %s failed to attach to node %s, in zone %s", volume.Name, node.Name, zoneName(nodeZone))
 	lookUp := fmt.Sprintf("run \"kubectl annotate pv %s %s=ZONE\" (its class needs %s=%s) or add the affinity yourself, and then delete the pod",
 		volume.Name, ZoneAnnotation, policy.PlacementKey, policy.PlacementPin)
 	// A disk that is still attached in this zone has failed for that reason.

@@ -19,7 +19,7 @@ const noProvisioner = "kubernetes.io/no-provisioner"
 func (d *decider) siblingLimits() (limits []limit, waiting string) {
 	for _, pod := range d.pods {
 		if name := d.missingClaim(pod); name != "" {
-			return nil, fmt.Sprintf("pod %s also uses claim %s, which does not exist yet", pod.Name, name)
+			return nil, fmt.Sprintf("pod %s also uses PVC %s, which does not exist yet", pod.Name, name)
 		}
 	}
 	for _, sibling := range d.siblings {
@@ -39,21 +39,21 @@ func (d *decider) limitsFrom(sibling *topology.Claim) (limits []limit, waiting s
 	zones, known := d.zonesOfClaim(sibling)
 	switch {
 	case known && (!foreign || len(d.nodes[zones[0]]) > 0):
-		return []limit{forcedTo(zones, "claim %s of the same pod is in", sibling.Name)}, ""
+		return []limit{forcedTo(zones, "PVC %s of the same pod is in", sibling.Name)}, ""
 	case sibling.Volume != "" && d.snapshot.Volume(sibling.Volume) == nil:
-		return nil, fmt.Sprintf("claim %s of the same pod names volume %s, which does not exist yet", sibling.Name, sibling.Volume)
+		return nil, fmt.Sprintf("PVC %s of the same pod names PV %s, which does not exist yet", sibling.Name, sibling.Volume)
 	case sibling.Volume != "":
 		return nil, ""
 	case d.willBePinned(sibling, class):
 	case sibling.Populated && d.target != nil && class != nil && class.Immediate:
 		// A populator may make one prime claim only when another is done. That one will follow this.
 	case class == nil || class.Immediate:
-		return nil, fmt.Sprintf("claim %s of the same pod is not pinned, and has no volume yet", sibling.Name)
+		return nil, fmt.Sprintf("PVC %s of the same pod is not pinned, and has no PV yet", sibling.Name)
 	case class.Driver == noProvisioner:
 		return []limit{d.freeVolumesFor(sibling)}, ""
 	case d.snapshot.Node(sibling.SelectedNode) != nil:
 		if zone, found := d.zones.OfNode(d.snapshot.Node(sibling.SelectedNode)); found {
-			limits = append(limits, forcedTo([]string{zone}, "claim %s of the same pod is not pinned, and is being made in", sibling.Name))
+			limits = append(limits, forcedTo([]string{zone}, "PVC %s of the same pod is not pinned, and is being made in", sibling.Name))
 		}
 	}
 	if foreign {
@@ -77,7 +77,7 @@ func (d *decider) freeVolumesFor(claim *topology.Claim) limit {
 		zones.Insert(in...)
 	}
 	free := sets.List(zones)
-	return limit{bounded: true, zones: free, why: fmt.Sprintf("class %s has a free volume for claim %s in %s", claim.Class, claim.Name, zoneList(free))}
+	return limit{bounded: true, zones: free, why: fmt.Sprintf("StorageClass %s has a free PV for PVC %s in %s", claim.Class, claim.Name, zoneList(free))}
 }
 
 // affectedPods returns the pods that the claim's zone binds: its own, a populator's, and those of its siblings that have no
