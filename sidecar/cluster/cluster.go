@@ -12,12 +12,12 @@ import (
 
 // Cluster is the sidecar's one cache.
 type Cluster struct {
-	feeds []*feed
+	stores []*store
 	// probe is nil unless ProbeLink was called.
 	probe func(context.Context)
 	link  *link
 
-	// lock guards the snapshot and the feeds' objects.
+	// lock guards the snapshot and the stores' objects.
 	lock     sync.RWMutex
 	snapshot *topology.Snapshot
 
@@ -39,33 +39,33 @@ type Handler func(before, after topology.Object)
 func New(client kubernetes.Interface) *Cluster {
 	c := &Cluster{snapshot: topology.NewSnapshot(), copy: topology.NewSnapshot(), link: newLink()}
 	core, storage := client.CoreV1(), client.StorageV1()
-	c.feeds = []*feed{
-		newFeed(c, "nodes", core.Nodes()),
-		newFeed(c, "pods", core.Pods("")),
-		newFeed(c, "persistentvolumeclaims", core.PersistentVolumeClaims("")),
-		newFeed(c, "persistentvolumes", core.PersistentVolumes()),
-		newFeed(c, "csinodes", storage.CSINodes()),
-		newFeed(c, "storageclasses", storage.StorageClasses()),
-		newFeed(c, "volumeattachments", storage.VolumeAttachments()),
+	c.stores = []*store{
+		newStore(c, "nodes", core.Nodes()),
+		newStore(c, "pods", core.Pods("")),
+		newStore(c, "persistentvolumeclaims", core.PersistentVolumeClaims("")),
+		newStore(c, "persistentvolumes", core.PersistentVolumes()),
+		newStore(c, "csinodes", storage.CSINodes()),
+		newStore(c, "storageclasses", storage.StorageClasses()),
+		newStore(c, "volumeattachments", storage.VolumeAttachments()),
 	}
-	for _, f := range c.feeds {
-		f.status = c.link.add("watching " + f.resource)
+	for _, s := range c.stores {
+		s.status = c.link.add("watching " + s.resource)
 	}
 	return c
 }
 
 // IncludeNamespaces adds the labels of namespaces, which only placement reads and nothing waits for. Call it before Run.
 func (c *Cluster) IncludeNamespaces(client kubernetes.Interface) {
-	namespaces := newFeed(c, "namespaces", client.CoreV1().Namespaces())
+	namespaces := newStore(c, "namespaces", client.CoreV1().Namespaces())
 	namespaces.status = newLink().add("watching namespaces")
-	c.feeds = append(c.feeds, namespaces)
+	c.stores = append(c.stores, namespaces)
 }
 
-// Run feeds the cache until ctx ends.
+// Run fills the cache and keeps it current until ctx ends.
 func (c *Cluster) Run(ctx context.Context) {
 	var running sync.WaitGroup
-	for _, f := range c.feeds {
-		running.Go(func() { f.run(ctx) })
+	for _, s := range c.stores {
+		running.Go(func() { s.run(ctx) })
 	}
 	if c.probe != nil {
 		c.probe(ctx)

@@ -25,8 +25,6 @@ type State struct {
 	Synced bool
 	// Failure is why the API is not being followed now, or nil.
 	Failure error
-	// Since is when Err last became nil, on the monotonic clock. It is zero while Err is not nil.
-	Since time.Time
 	// Changed is closed when this State is out of date.
 	Changed <-chan struct{}
 }
@@ -128,11 +126,8 @@ func (l *link) update(change func()) {
 			next.Failure = fmt.Errorf("%s: %w", s.doing, s.failure)
 		}
 	}
-	if next.Err() == nil {
-		if l.state.Err() == nil {
-			return
-		}
-		next.Since = time.Now()
+	if next.Err() == nil && l.state.Err() == nil {
+		return
 	}
 	close(l.changed)
 	l.changed = make(chan struct{})

@@ -101,15 +101,14 @@ func TestALinkThatRefusesNothingIsStillReportedBroken(t *testing.T) {
 				time.Sleep(tc.within)
 				synctest.Wait()
 				for range 100 {
-					if state := c.State(); state.Err() == nil || !state.Since.IsZero() {
+					if state := c.State(); state.Err() == nil {
 						t.Fatalf("the broken link shows as %+v", state)
 					}
 					time.Sleep(time.Second / 2)
 				}
 
-				mended := time.Now()
 				link.set(nil)
-				if time.Sleep(20 * time.Second); c.State().Since.Before(mended) {
+				if time.Sleep(20 * time.Second); c.State().Err() != nil {
 					t.Errorf("the mended link shows as %+v", c.State())
 				}
 			})

@@ -37,12 +37,10 @@ type attempt struct {
 	lastCall  time.Time
 }
 
-func (a *attempt) forwarded() bool { return a != nil && a.route.result != "" }
-
-func (a *attempt) open() bool { return a != nil && (a.inFlight > 0 || a.unfinished) }
+func (a attempt) open() bool { return a.inFlight > 0 || a.unfinished }
 
 // movable reports whether the zone is out of stock and certainly holds no disk of this name.
-func (a *attempt) movable() bool { return a != nil && a.stockOut && !a.diskMayExist && a.inFlight == 0 }
+func (a *attempt) movable() bool { return a.stockOut && !a.diskMayExist && a.inFlight == 0 }
 
 func (a *attempt) stuck() bool {
 	return a.route.pinned != nil && (a.failures >= stuckFailures || time.Since(a.firstCall) >= stuckAfter)

@@ -40,7 +40,7 @@ func (p *Provisioner) audit(ctx context.Context, c *call) (result, *placement.De
 	}
 	var decision placement.Decision
 	p.decide(func(snapshot *topology.Snapshot) { decision = placement.Decide(snapshot, c.Request) })
-	if original := c.request.GetAccessibilityRequirements(); decision.Verdict == placement.Pin && proto.Equal(decision.Narrow(original), original) {
+	if decision.Verdict == placement.Pin && proto.Equal(decision.Narrow(c.requirement), c.requirement) {
 		return resultForwarded, &decision
 	}
 	return resultOf(decision.Verdict), &decision
@@ -48,27 +48,22 @@ func (p *Provisioner) audit(ctx context.Context, c *call) (result, *placement.De
 
 // reportAudit compares the disk that the driver has made with the one that pin would have asked for.
 func (p *Provisioner) reportAudit(c *call, decision placement.Decision, reported []topology.Term) {
-	var reaches, strands bool
-	if decision.Verdict == placement.Pin {
-		p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
-			reaches = placement.Reaches(p.profile.Zones(snapshot), reported, decision.Zone)
-			strands = !reaches && decision.Strands(snapshot, reported)
-		})
-	}
 	outcome, prefix := outcomeUnchanged, p.config.auditPrefix()
 	switch {
-	case decision.Verdict == placement.Forward, reaches:
+	case decision.Verdict == placement.Forward:
 	case decision.Verdict != placement.Pin:
 		outcome = outcomeHeld
 		p.config.Events.Emit(c.Claim, reasonOf(decision.Verdict), "%s: the disk was made, but pin would hold the PVC: %s", prefix, decision.Why)
-	default:
+	case !p.reaches(reported, decision.Zone):
 		outcome = outcomeOtherZone
 		p.config.Events.Emit(c.Claim, observe.ZonePinned, "%s: the disk was made at %s, but pin would choose %s: %s",
 			prefix, placement.Describe(reported), decision.Place(), decision.Why)
-	}
-	if strands {
-		outcome = outcomeStranded
-		p.reportMismatch(c, decision, reported, "Set "+policy.PlacementKey+"=pin on StorageClass "+c.Class.Name)
+		p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
+			if decision.Strands(snapshot, reported) {
+				outcome = outcomeStranded
+				p.reportMismatch(c, decision, reported, "Set "+policy.PlacementKey+"=pin on StorageClass "+c.Class.Name)
+			}
+		})
 	}
 	p.config.Metrics.AuditDisks.WithLabelValues(c.Class.Name, outcome).Inc()
 }

@@ -67,7 +67,7 @@ func (p *Provisioner) CreateVolume(ctx context.Context, request *csi.CreateVolum
 	if r.refusal != nil {
 		return r.refusal
 	}
-	p.release(c.Claim)
+	p.release(p.holdOn(c.Claim))
 
 	request.AccessibilityRequirements = r.requirement
 	reply, err := forward(ctx, request)
@@ -83,8 +83,8 @@ func (p *Provisioner) CreateVolume(ctx context.Context, request *csi.CreateVolum
 		p.tryElsewhere(ctx, c, status.Code(err))
 	case err != nil && attempt.stuck() && c.Claim != nil:
 		p.reportStuck(c, attempt)
-	case err == nil && r.pinned != nil:
-		p.checkReply(c, *r.pinned, attempt.reported)
+	case err == nil && r.pinned != nil && !p.reaches(attempt.reported, r.pinned.Zone):
+		p.reportMismatch(c, *r.pinned, attempt.reported, "Look for a StorageClass parameter or a data source that overrides the zone")
 	case err == nil && audited != nil && attempt.successes == 1:
 		p.reportAudit(c, *audited, attempt.reported)
 	}
@@ -93,7 +93,7 @@ func (p *Provisioner) CreateVolume(ctx context.Context, request *csi.CreateVolum
 
 // route decides on a call. The tracker counts one that is not refused as in flight until it is finished.
 func (p *Provisioner) route(ctx context.Context, c *call) route {
-	if c.Claim != nil && c.mode == policy.PlacementPin && p.tracker.unfinished(c) && p.config.Cluster.State().Err() == nil {
+	if c.Claim != nil && c.mode == policy.PlacementPin && p.tracker.attemptOf(c.name).open() && p.config.Cluster.State().Err() == nil {
 		// The call may come from an operator's move that the cache has yet to see. If the read fails, the next one will tell.
 		_ = p.refresh(ctx, c.Claim)
 	}
@@ -122,7 +122,7 @@ func (p *Provisioner) pin(ctx context.Context, c *call) route {
 	if err := p.waitForCache(ctx, apiTimeout, func(s cluster.State) bool { return s.Err() == nil }); err != nil {
 		return p.unavailable(c, err)
 	}
-	last, err := p.decideAndRecord(ctx, &c.Request, c)
+	last, err := p.decideAndRecord(ctx, c)
 	switch {
 	case errors.Is(err, errClaimGone):
 		return p.withoutClaim(c)
@@ -145,7 +145,7 @@ func (p *Provisioner) tryElsewhere(ctx context.Context, c *call, answered codes.
 // withoutClaim lets a call pass, since it may be the provisioner finishing a create so that it can delete the disk. But
 // deleting a held claim also sets off a call, and nobody wants that disk.
 func (p *Provisioner) withoutClaim(c *call) route {
-	if p.tracker.wasHeld(c) {
+	if p.tracker.attemptOf(c.name).held {
 		return route{result: resultHeld, refusal: status.Error(codes.FailedPrecondition, "csi-zonekeeper: the PVC was deleted while it was held")}
 	}
 	return p.tracker.pass(c)
@@ -156,7 +156,7 @@ func (p *Provisioner) unavailable(c *call, cause error) route {
 	switch {
 	case c.Claim == nil, errors.Is(cause, errContended):
 	case p.config.Cluster.State().Err() != nil:
-		p.hold(nil, &heldClaim{Request: c.Request, reason: observe.ProvisioningStuck, why: "csi-zonekeeper cannot follow the Kubernetes API. Its log says why"})
+		p.hold(nil, &heldClaim{call: *c, reason: observe.ProvisioningStuck, why: "csi-zonekeeper cannot follow the Kubernetes API. Its log says why"})
 		p.recheck.send()
 	default:
 		p.config.Events.Emit(c.Claim, observe.ProvisioningStuck, "Cannot choose a zone, and will try again on csi-provisioner's next call: %v", cause)
@@ -172,8 +172,7 @@ func (p *Provisioner) refuse(c *call, decision placement.Decision) route {
 	case code == codes.ResourceExhausted:
 		p.config.Events.Emit(c.Claim, observe.NoEligibleZone, "Handing the PVC back to the scheduler: %s", decision.Why)
 	default:
-		held := &heldClaim{Request: c.Request, parameters: parametersOf(c.request), csiNodeChanges: c.csiNodeChanges}
-		p.hold(nil, held.because(decision))
+		p.hold(nil, holdFor(*c, decision))
 		p.recheck.send() // What it waits for may have come since the decision.
 	}
 	return route{result: resultOf(decision.Verdict), refusal: status.Errorf(code, "csi-zonekeeper: %s", decision.Why)}

@@ -24,13 +24,11 @@ const (
 	reportAgain = 30 * time.Minute
 )
 
-// heldClaim is a claim that was refused, with what it takes to decide again with no call at hand.
+// heldClaim is a claim whose call was refused.
 type heldClaim struct {
-	// Request keeps its snapshot sources to spare the API: a held claim may be decided again several times a second.
-	placement.Request
-	parameters     parameters
-	csiNodeChanges int64
-	verdict        placement.Verdict
+	// call keeps its snapshot sources to spare the API: a held claim may be decided again several times a second.
+	call
+	verdict placement.Verdict
 	// reason is ProvisioningStuck for a claim that waits for the API, and so has no verdict.
 	reason observe.Reason
 	why    string
@@ -39,9 +37,8 @@ type heldClaim struct {
 	reported time.Time
 }
 
-func (h *heldClaim) because(decision placement.Decision) *heldClaim {
-	h.verdict, h.reason, h.why, h.endsIn = decision.Verdict, reasonOf(decision.Verdict), decision.Why, decision.EndsIn
-	return h
+func holdFor(c call, decision placement.Decision) *heldClaim {
+	return &heldClaim{call: c, verdict: decision.Verdict, reason: reasonOf(decision.Verdict), why: decision.Why, endsIn: decision.EndsIn}
 }
 
 func reasonOf(verdict placement.Verdict) observe.Reason {
@@ -69,21 +66,18 @@ func (p *Provisioner) hold(old, held *heldClaim) {
 	}
 }
 
-// release forgets that a claim, which may be nil, is held.
-func (p *Provisioner) release(claim *topology.Claim) {
-	if claim != nil {
-		p.releaseHold(p.holdOn(claim))
-	}
-}
-
+// holdOn returns the hold on a claim. Both may be nil.
 func (p *Provisioner) holdOn(claim *topology.Claim) *heldClaim {
+	if claim == nil {
+		return nil
+	}
 	p.heldLock.Lock()
 	defer p.heldLock.Unlock()
 	return p.held[claim.UID]
 }
 
-// releaseHold leaves a later hold on the same claim alone.
-func (p *Provisioner) releaseHold(held *heldClaim) {
+// release ends a hold, which may be nil. It leaves a later hold on the same claim alone.
+func (p *Provisioner) release(held *heldClaim) {
 	p.heldLock.Lock()
 	defer p.heldLock.Unlock()
 	if held != nil && p.held[held.Claim.UID] == held {
@@ -121,7 +115,7 @@ func (p *Provisioner) wakeHeld(ctx context.Context) {
 			err = p.decideAgain(ctx, held)
 		}
 		if errors.Is(err, errClaimGone) {
-			p.releaseHold(held)
+			p.release(held)
 		} else if err != nil {
 			klog.FromContext(ctx).V(2).Info("Cannot wake a held PVC yet", "pvc", held.Claim.Key(), "err", err)
 			time.AfterFunc(time.Second, p.recheck.send)
@@ -134,36 +128,36 @@ func (p *Provisioner) wakeHeld(ctx context.Context) {
 }
 
 func (p *Provisioner) decideAgain(ctx context.Context, held *heldClaim) error {
-	next := *held
+	c := held.call
+	c.answered = true
 	p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
-		next.Claim, next.Class = snapshot.ClaimByUID(held.Claim.UID), snapshot.Class(held.Claim.Class)
+		c.Claim, c.Class = snapshot.ClaimByUID(held.Claim.UID), snapshot.Class(held.Claim.Class)
 	})
 	switch {
-	case next.Claim == nil:
+	case c.Claim == nil:
 		return p.refresh(ctx, held.Claim) // It may also be that the cache has not seen it yet.
-	case next.Claim.Volume != "":
+	case c.Claim.Volume != "":
 		return errClaimGone
-	case next.Class == nil:
+	case c.Class == nil:
 		return nil
-	case held.reason == observe.ProvisioningStuck, next.Class.UID != held.Class.UID:
-		return p.requeue(ctx, held, next.Claim) // We remember no request, or one that came from another class.
-	case held.verdict == placement.NoZone && next.Claim.Source != nil && held.csiNodeChanges != p.csiNodeChanges.Load():
-		return p.requeue(ctx, held, next.Claim) // A restore stays within its request, and a new one may offer more zones.
+	case held.reason == observe.ProvisioningStuck, c.Class.UID != held.Class.UID:
+		return p.requeue(ctx, held, c.Claim) // The call was never decided, or came from another class.
+	case held.verdict == placement.NoZone && c.Claim.Source != nil && held.csiNodeChanges != p.csiNodeChanges.Load():
+		return p.requeue(ctx, held, c.Claim) // A restore stays within its request, and a new one may offer more zones.
 	}
-	next.Class = p.withParameters(*next.Class, held.parameters)
-	if classPolicy, err := policy.Of(next.Class, p.config.DefaultPlacement); err == nil && p.config.mode(classPolicy) != policy.PlacementPin {
-		return p.requeue(ctx, held, next.Claim)
+	if p.setClass(&c, *c.Class); c.classErr == nil && c.mode != policy.PlacementPin {
+		return p.requeue(ctx, held, c.Claim)
 	}
 
-	last, err := p.decideAndRecord(ctx, &next.Request, nil)
+	last, err := p.decideAndRecord(ctx, &c)
 	if err != nil {
 		return err
 	}
-	next.because(last.decision)
+	next := holdFor(c, last.decision)
 	if next.verdict != held.verdict && resultOf(next.verdict) != resultHeld && next.verdict != placement.Reject {
-		return p.requeue(ctx, held, next.Claim)
+		return p.requeue(ctx, held, c.Claim)
 	}
-	if p.hold(held, &next); next.verdict != held.verdict {
+	if p.hold(held, next); next.verdict != held.verdict {
 		p.recheck.send()
 	}
 	return nil
@@ -176,7 +170,7 @@ func (p *Provisioner) requeue(ctx context.Context, held *heldClaim, claim *topol
 	}
 	err := p.config.wake(ctx, claim)
 	if err == nil {
-		p.releaseHold(held)
+		p.release(held)
 	}
 	return err
 }

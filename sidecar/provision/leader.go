@@ -21,8 +21,8 @@ import (
 type leader struct {
 	config  *Config
 	repairs *repairer
-	// podless holds claims that may need a node selected for them.
-	podless queue[types.UID]
+	// withoutPod holds claims that may need a node selected for them.
+	withoutPod queue[types.UID]
 	// selected holds when, and how many times, that was done for each.
 	selected map[types.UID]selection
 	// failures holds the names of attachments that have failed.
@@ -42,13 +42,13 @@ type selection struct {
 // until ctx ends. The cache must have synced.
 func Lead(ctx context.Context, config Config) {
 	l := &leader{
-		config:    &config,
-		podless:   newQueue[types.UID](),
-		selected:  map[types.UID]selection{},
-		failures:  newQueue[string](),
-		explained: map[string]types.UID{},
-		stranded:  &strandedPods{config: &config, queue: newQueue[types.NamespacedName](), known: map[types.NamespacedName]strandedPod{}},
-		resync:    make(signal, 1),
+		config:     &config,
+		withoutPod: newQueue[types.UID](),
+		selected:   map[types.UID]selection{},
+		failures:   newQueue[string](),
+		explained:  map[string]types.UID{},
+		stranded:   &strandedPods{config: &config, queue: newQueue[types.NamespacedName](), known: map[types.NamespacedName]strandedPod{}},
+		resync:     make(signal, 1),
 	}
 	l.repairs = newRepairer(l.config, (&diskList{controller: config.Lister}).topologyOf)
 	l.repairs.lastEvent = map[string]string{}
@@ -56,7 +56,7 @@ func Lead(ctx context.Context, config Config) {
 
 	var running sync.WaitGroup
 	running.Go(func() { l.repairs.queue.work(ctx, l.repairs.repair) })
-	running.Go(func() { l.podless.work(ctx, l.selectNode) })
+	running.Go(func() { l.withoutPod.work(ctx, l.selectNode) })
 	running.Go(func() { l.failures.work(ctx, l.explainFailure) })
 	running.Go(func() { l.stranded.run(ctx) })
 	running.Go(func() { config.renewSummaries(ctx) })
@@ -122,7 +122,7 @@ func (l *leader) enqueue(object topology.Object) {
 		}
 	case *topology.Claim:
 		if _, annotated := o.Annotations[placement.ZoneAnnotation]; annotated && !l.config.Standalone {
-			l.podless.Add(o.UID)
+			l.withoutPod.Add(o.UID)
 		}
 	case *topology.Pod:
 		l.stranded.enqueue(o)
@@ -167,7 +167,7 @@ func (l *leader) selectNode(ctx context.Context, uid types.UID) error {
 		delete(l.selected, uid)
 	case !awaits:
 	case pause > 0:
-		l.podless.AddAfter(uid, pause)
+		l.withoutPod.AddAfter(uid, pause)
 	case node != nil:
 		l.selected[uid] = selection{at: time.Now(), count: last.count + 1}
 		_, err := l.config.annotate(ctx, claim, volumehelper.AnnSelectedNode, node.Name)

@@ -33,9 +33,12 @@ const (
 	startUpWait = time.Second
 )
 
-// call is one CreateVolume, with its claim and class.
+// call is one CreateVolume, with its claim and class. It leaves out the request's secrets, since a hold keeps it.
 type call struct {
-	request *csi.CreateVolumeRequest
+	name        string
+	requirement *csi.TopologyRequirement
+	// parameters are the StorageClass's, and mutableParameters the VolumeAttributesClass's.
+	parameters, mutableParameters map[string]string
 	// Request has no Claim if there is none, or if it could not be looked up.
 	placement.Request
 	mode policy.Placement
@@ -43,27 +46,35 @@ type call struct {
 	lookUpErr, classErr error
 	// csiNodeChanges is the Provisioner's count when the call came.
 	csiNodeChanges int64
+	// answered is set for a call that was refused, and is only decided again to see whether its claim should be woken.
+	answered bool
 }
 
 func (c *call) unchanged() route {
-	return route{result: resultForwarded, requirement: c.request.GetAccessibilityRequirements(), claim: c.Claim}
+	return route{result: resultForwarded, requirement: c.requirement, claim: c.Claim}
 }
 
 func (p *Provisioner) lookUp(ctx context.Context, request *csi.CreateVolumeRequest) *call {
-	c := &call{request: request, csiNodeChanges: p.csiNodeChanges.Load(), Request: placement.Request{
-		DefaultPlacement: p.config.DefaultPlacement,
-		Preferred:        placement.Terms(request.GetAccessibilityRequirements().GetPreferred()),
-	}}
+	c := &call{
+		name: request.GetName(), requirement: request.GetAccessibilityRequirements(),
+		parameters: request.GetParameters(), mutableParameters: request.GetMutableParameters(), csiNodeChanges: p.csiNodeChanges.Load(),
+	}
+	c.DefaultPlacement, c.Preferred = p.config.DefaultPlacement, placement.Terms(c.requirement.GetPreferred())
 	_ = p.waitForCache(ctx, startUpWait, func(s cluster.State) bool { return s.Synced || s.Failure != nil })
 	// Until the class is found, the request's parameters stand in for it.
 	class := topology.Class{Name: "of this PVC"}
-	if c.Claim, c.lookUpErr = p.findClaim(ctx, request); c.Claim != nil && c.lookUpErr == nil {
+	if c.Claim, c.lookUpErr = p.findClaim(ctx, c); c.Claim != nil && c.lookUpErr == nil {
 		class, c.lookUpErr = p.findClass(ctx, c.Claim)
 	}
-	c.Class = p.withParameters(class, parametersOf(request))
-	classPolicy, err := policy.Of(c.Class, p.config.DefaultPlacement)
-	c.mode, c.classErr = p.config.mode(classPolicy), err
+	p.setClass(c, class)
 	return c
+}
+
+// setClass gives a call its class, with the parameters that the driver will really get.
+func (p *Provisioner) setClass(c *call, class topology.Class) {
+	class.Driver, class.Parameters = p.config.Driver, p.profile.WithMutable(labels.Merge(class.Parameters, c.parameters), c.mutableParameters)
+	classPolicy, err := policy.Of(&class, p.config.DefaultPlacement)
+	c.Class, c.mode, c.classErr = &class, p.config.mode(classPolicy), err
 }
 
 // waitForCache waits a while for the cache to be ready, and returns why it cannot be trusted, if so.
@@ -90,21 +101,20 @@ func trimAs[T topology.Object](object runtime.Object) T {
 	return trimmed
 }
 
-// findClaim returns the claim behind a request, or nil if a live read shows that there is none.
-func (p *Provisioner) findClaim(ctx context.Context, request *csi.CreateVolumeRequest) (*topology.Claim, error) {
-	name := request.GetName()
-	key := types.NamespacedName{Namespace: request.GetParameters()[claimNamespaceParameter], Name: request.GetParameters()[claimNameParameter]}
+// findClaim returns the claim behind a call, or nil if a live read shows that there is none.
+func (p *Provisioner) findClaim(ctx context.Context, c *call) (*topology.Claim, error) {
+	key := types.NamespacedName{Namespace: c.parameters[claimNamespaceParameter], Name: c.parameters[claimNameParameter]}
 	if key.Namespace == "" || key.Name == "" {
-		return p.findByName(ctx, name)
+		return p.findByName(ctx, c.name)
 	}
 	var claim *topology.Claim
 	p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) { claim = snapshot.Claim(key) })
-	if claim != nil && placement.NamesClaim(name, claim.UID) {
+	if claim != nil && placement.NamesClaim(c.name, claim.UID) {
 		return claim, nil
 	}
 	// StatefulSets reuse names, so only the UID tells.
 	claim, err := p.readClaim(ctx, key)
-	if claim == nil || !placement.NamesClaim(name, claim.UID) {
+	if claim == nil || !placement.NamesClaim(c.name, claim.UID) {
 		return nil, err
 	}
 	return claim, nil
@@ -179,17 +189,4 @@ func (p *Provisioner) findClass(ctx context.Context, claim *topology.Claim) (top
 		return gone, unlessNotFound(err)
 	}
 	return *trimAs[*topology.Class](live), nil
-}
-
-// parameters are those of a request: the StorageClass's, and the VolumeAttributesClass's.
-type parameters struct{ class, mutable map[string]string }
-
-func parametersOf(request *csi.CreateVolumeRequest) parameters {
-	return parameters{class: request.GetParameters(), mutable: request.GetMutableParameters()}
-}
-
-// withParameters returns the class with the parameters that the driver will really get.
-func (p *Provisioner) withParameters(class topology.Class, sent parameters) *topology.Class {
-	class.Driver, class.Parameters = p.config.Driver, p.profile.WithMutable(labels.Merge(class.Parameters, sent.class), sent.mutable)
-	return &class
 }

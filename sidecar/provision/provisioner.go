@@ -93,7 +93,9 @@ func New(config Config) *Provisioner {
 		held:    map[types.UID]*heldClaim{},
 		recheck: make(signal, 1),
 	}
-	p.repairs = newRepairer(&p.config, p.tracker.reported)
+	p.repairs = newRepairer(&p.config, func(_ context.Context, volume *topology.Volume) ([]topology.Term, error) {
+		return p.tracker.attemptOf(volume.Name).reported, nil
+	})
 	return p
 }
 
@@ -109,13 +111,13 @@ func (p *Provisioner) Run(ctx context.Context) {
 	defer running.Wait()
 	running.Go(func() { p.repairs.queue.work(ctx, p.repairs.repair) })
 
-	tidy := time.NewTicker(time.Minute)
-	defer tidy.Stop()
+	expiry := time.NewTicker(time.Minute)
+	defer expiry.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tidy.C:
+		case <-expiry.C:
 			p.config.Cluster.ViewCopy(p.tracker.forgetOld)
 			p.recheck.send()
 		case <-p.recheck:

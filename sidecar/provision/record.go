@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// mostRounds bounds how often a decision is made again because the claims changed under it.
-	mostRounds = 20
+	// maxRounds bounds how often a decision is made again because the claims changed under it.
+	maxRounds = 20
 	// resumedAnnotation repeats a record that a process other than its writer has forwarded a call under. It tells the
 	// writer, if that is another replica and the calls come back to it, that it has not seen every outcome.
 	resumedAnnotation = topology.KeyPrefix + "resumed"
@@ -58,13 +58,13 @@ type step struct {
 }
 
 // decideAndRecord decides until the claim's record agrees with the decision, and returns the last step: send or done. It
-// brings the request up to date. The call is nil for a held claim that is decided again.
-func (p *Provisioner) decideAndRecord(ctx context.Context, request *placement.Request, c *call) (step, error) {
-	err := p.readSnapshotSources(ctx, request)
-	confirmed := c == nil
-	for round := 0; err == nil && round < mostRounds; round++ {
+// brings the call's claim up to date.
+func (p *Provisioner) decideAndRecord(ctx context.Context, c *call) (step, error) {
+	err := p.readSnapshotSources(ctx, &c.Request)
+	confirmed := c.answered
+	for round := 0; err == nil && round < maxRounds; round++ {
 		var s step
-		p.decide(func(snapshot *topology.Snapshot) { s = p.tracker.next(snapshot, request, c, confirmed) })
+		p.decide(func(snapshot *topology.Snapshot) { s = p.tracker.next(snapshot, c, confirmed) })
 		switch s.action {
 		case awaitWrite:
 			select {
@@ -75,17 +75,17 @@ func (p *Provisioner) decideAndRecord(ctx context.Context, request *placement.Re
 		case writeRecord:
 			var written bool
 			written, err = p.record(ctx, s.claim, s.decision)
-			confirmed = confirmed || (written && s.claim == request.Claim)
-			if errors.Is(err, errClaimGone) && s.claim != request.Claim {
+			confirmed = confirmed || (written && s.claim == c.Claim)
+			if errors.Is(err, errClaimGone) && s.claim != c.Claim {
 				err = errContended // A sibling has gone, which the cache will show by the next try.
 			}
 		case markResumed:
-			_, err = p.config.annotate(ctx, request.Claim, resumedAnnotation, request.Claim.Annotations[placement.RecordAnnotation])
+			_, err = p.config.annotate(ctx, c.Claim, resumedAnnotation, c.Claim.Annotations[placement.RecordAnnotation])
 			if err == nil || outdated(err) {
-				err = p.refresh(ctx, request.Claim)
+				err = p.refresh(ctx, c.Claim)
 			}
 		case readLive:
-			confirmed, err = true, p.refresh(ctx, request.Claim)
+			confirmed, err = true, p.refresh(ctx, c.Claim)
 		case send, done:
 			return s, nil
 		}
@@ -103,12 +103,12 @@ func (p *Provisioner) decide(decide func(*topology.Snapshot)) {
 
 // next decides for a claim and notes the effect in the same step, so that the next decision counts it: a record is
 // assumed from now on, and a call that is sent can no longer be moved by a sibling's.
-func (t *tracker) next(snapshot *topology.Snapshot, request *placement.Request, c *call, confirmed bool) step {
+func (t *tracker) next(snapshot *topology.Snapshot, c *call, confirmed bool) step {
 	t.lock.Lock()
 	defer t.lock.Unlock()
-	informed := *request
+	informed := c.Request
 	informed.Recall = func(uid types.UID) placement.Memory { return t.claims[uid].memory(snapshot.ClaimByUID(uid)) }
-	claim := newest(request.Claim, snapshot.ClaimByUID(request.Claim.UID))
+	claim := newest(c.Claim, snapshot.ClaimByUID(c.Claim.UID))
 	claim = cmp.Or(informed.Recall(claim.UID).Newer, claim)
 	informed.Claim = claim
 	decision := placement.Decide(snapshot, informed)
@@ -118,7 +118,7 @@ func (t *tracker) next(snapshot *topology.Snapshot, request *placement.Request, 
 			return step{action: awaitWrite, written: state.written}
 		}
 	}
-	request.Claim = claim
+	c.Claim = claim
 	s := step{decision: decision, action: done, claim: needsRecord(decision, claim)}
 	switch pin := decision.Verdict == placement.Pin; {
 	case s.claim != nil:
@@ -129,12 +129,12 @@ func (t *tracker) next(snapshot *topology.Snapshot, request *placement.Request, 
 		s.action = markResumed
 	case !confirmed:
 		s.action = readLive
-	case c == nil:
+	case c.answered:
 	case pin:
-		narrowed := route{result: resultPinned, requirement: decision.Narrow(c.request.GetAccessibilityRequirements()), pinned: &decision}
-		s.action, s.route = send, t.attempts.entry(c.request.GetName()).begin(narrowed)
+		narrowed := route{result: resultPinned, requirement: decision.Narrow(c.requirement), pinned: &decision}
+		s.action, s.route = send, t.attempts.entry(c.name).begin(narrowed)
 	case decision.Verdict == placement.Forward, c.mode != policy.PlacementPin: // Outside pin, the record was of no use.
-		s.action, s.route = send, t.attempts.entry(c.request.GetName()).begin(c.unchanged())
+		s.action, s.route = send, t.attempts.entry(c.name).begin(c.unchanged())
 	}
 	return s
 }
@@ -173,7 +173,7 @@ func (p *Provisioner) record(ctx context.Context, claim *topology.Claim, decisio
 	} else if err != nil {
 		return false, err
 	}
-	p.release(written)
+	p.release(p.holdOn(written))
 	p.config.Events.Emit(written, observe.ZonePinned, "Pinned to %s: %s", decision.Place(), decision.Why)
 	return true, nil
 }

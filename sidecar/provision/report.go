@@ -8,17 +8,15 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
 )
 
-// checkReply reports a pinned disk that was made elsewhere. It stays: it may be an adopted disk, full of data.
-func (p *Provisioner) checkReply(c *call, pinned placement.Decision, reported []topology.Term) {
-	var reaches bool
+// reaches reports whether a disk with the topology of the driver's reply can be used from a zone.
+func (p *Provisioner) reaches(reported []topology.Term, zone string) (reaches bool) {
 	p.config.Cluster.ViewCopy(func(snapshot *topology.Snapshot) {
-		reaches = placement.Reaches(p.profile.Zones(snapshot), reported, pinned.Zone)
+		reaches = placement.Reaches(p.profile.Zones(snapshot), reported, zone)
 	})
-	if !reaches {
-		p.reportMismatch(c, pinned, reported, "Look for a StorageClass parameter or a data source that overrides the zone")
-	}
+	return reaches
 }
 
+// reportMismatch reports a disk that was made in another zone. It stays: it may be an adopted disk, full of data.
 func (p *Provisioner) reportMismatch(c *call, decision placement.Decision, reported []topology.Term, advice string) {
 	p.config.Metrics.ZoneMismatches.WithLabelValues("create").Inc()
 	if c.Claim != nil {
@@ -52,5 +50,5 @@ func (p *Provisioner) reportStuck(c *call, a attempt) {
 	p.config.Events.Emit(c.Claim, observe.ProvisioningStuck,
 		"The driver %s in %s, and csi-zonekeeper cannot safely try another zone.%s To move the PVC, make sure that the cloud has no disk named %s, and run: "+
 			"kubectl annotate --overwrite -n %s pvc %s %s- %s=ZONE",
-		problem, pinned.Place(), warning, c.request.GetName(), c.Claim.Namespace, strings.Join(claims, " "), placement.RecordAnnotation, placement.ZoneAnnotation)
+		problem, pinned.Place(), warning, c.name, c.Claim.Namespace, strings.Join(claims, " "), placement.RecordAnnotation, placement.ZoneAnnotation)
 }

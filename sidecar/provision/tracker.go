@@ -2,7 +2,6 @@ package provision
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"sync"
 	"time"
@@ -10,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/utils/ptr"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
@@ -62,7 +62,7 @@ func (s *claimState) memory(cached *topology.Claim) placement.Memory {
 		return placement.Memory{}
 	}
 	memory := placement.Memory{Newer: newest(cached, cmp.Or(s.assumed, s.latest))}
-	memory.Movable = s.ownRecord && !resumed(memory.Newer) && s.attempt.movable()
+	memory.Movable = s.ownRecord && !resumed(memory.Newer) && s.attempt != nil && s.attempt.movable()
 	if !s.firstHeld.IsZero() {
 		memory.HeldFor = time.Since(s.firstHeld)
 	}
@@ -85,10 +85,11 @@ func newest(a, b *topology.Claim) *topology.Claim {
 	return cmp.Or(b, a)
 }
 
-func (t *tracker) unfinished(c *call) bool {
+// attemptOf returns a copy of the attempt under a volume name. It is zero if there has been none.
+func (t *tracker) attemptOf(name string) attempt {
 	t.lock.Lock()
 	defer t.lock.Unlock()
-	return t.attempts[c.request.GetName()].open()
+	return ptr.Deref(t.attempts[name], attempt{})
 }
 
 // retry sends a call where its unfinished predecessor went, even if the claim is gone or the policy has changed. A retry
@@ -96,8 +97,8 @@ func (t *tracker) unfinished(c *call) bool {
 func (t *tracker) retry(c *call) (route, bool) {
 	t.lock.Lock()
 	defer t.lock.Unlock()
-	a := t.attempts[c.request.GetName()]
-	if !a.open() || (a.route.pinned == nil && c.mode != policy.PlacementPin) {
+	a := t.attempts[c.name]
+	if a == nil || !a.open() || (a.route.pinned == nil && c.mode != policy.PlacementPin) {
 		return route{}, false
 	}
 	if c.Claim != nil {
@@ -113,14 +114,14 @@ func (t *tracker) retry(c *call) (route, bool) {
 func (t *tracker) pass(c *call) route {
 	t.lock.Lock()
 	defer t.lock.Unlock()
-	return t.attempts.entry(c.request.GetName()).begin(c.unchanged())
+	return t.attempts.entry(c.name).begin(c.unchanged())
 }
 
 // finish notes the driver's answer to a call, and returns a copy of the attempt.
 func (t *tracker) finish(c *call, last answer) attempt {
 	t.lock.Lock()
 	defer t.lock.Unlock()
-	a := t.attempts[c.request.GetName()]
+	a := t.attempts[c.name]
 	if a.finish(last); c.Claim == nil {
 		return *a
 	}
@@ -143,7 +144,7 @@ func (t *tracker) refuse(c *call, verdict placement.Verdict) codes.Code {
 	if c.Claim != nil && t.claims.entry(c.Claim.UID).firstHeld.IsZero() {
 		t.claims[c.Claim.UID].firstHeld = time.Now()
 	}
-	switch a := t.attempts.entry(c.request.GetName()); {
+	switch a := t.attempts.entry(c.name); {
 	case a.diskMayExist || forwardedBefore:
 		return codes.Unavailable
 	case verdict == placement.Reschedule:
@@ -155,13 +156,6 @@ func (t *tracker) refuse(c *call, verdict placement.Verdict) codes.Code {
 	}
 }
 
-func (t *tracker) wasHeld(c *call) bool {
-	t.lock.Lock()
-	defer t.lock.Unlock()
-	a := t.attempts[c.request.GetName()]
-	return a != nil && a.held
-}
-
 // inherited reports whether the claim's record is from another process, and untried by this one.
 func (t *tracker) inherited(c *call) bool {
 	if c.Claim == nil {
@@ -170,8 +164,8 @@ func (t *tracker) inherited(c *call) bool {
 	t.lock.Lock()
 	defer t.lock.Unlock()
 	_, recorded := placement.RecordedZone(c.Claim)
-	state := t.claims[c.Claim.UID]
-	return recorded && !c.Claim.PinnedByHand && !t.attempts[c.request.GetName()].forwarded() && (state == nil || !state.ownRecord)
+	a, state := t.attempts[c.name], t.claims[c.Claim.UID]
+	return recorded && !c.Claim.PinnedByHand && (a == nil || a.route.result == "") && (state == nil || !state.ownRecord)
 }
 
 // learn keeps a claim that was read live.
@@ -180,16 +174,6 @@ func (t *tracker) learn(claim *topology.Claim) {
 	defer t.lock.Unlock()
 	state := t.claims.entry(claim.UID)
 	state.latest = newest(state.latest, claim)
-}
-
-// reported returns the topology that the driver gave when it made a volume through this replica.
-func (t *tracker) reported(_ context.Context, volume *topology.Volume) ([]topology.Term, error) {
-	t.lock.Lock()
-	defer t.lock.Unlock()
-	if a := t.attempts[volume.Name]; a != nil {
-		return a.reported, nil
-	}
-	return nil, nil
 }
 
 // forgetOld drops what no retry can need any more.

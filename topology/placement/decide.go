@@ -304,7 +304,8 @@ func (d *decider) pin(zone string, node *topology.Node, why string) Decision {
 		node = nil
 	}
 	decision := Decision{Verdict: Pin, Why: why, Zone: zone, MultiZone: d.multiZone(d.Class), zones: d.zones, profile: d.profile, node: node}
-	if d.offersSeveralTerms(zone) {
+	// If the zone's nodes differ to the driver, it matters which is asked for first.
+	if len(termsIn(d.zones, zone, d.Preferred)) > 1 {
 		decision.node, decision.suitable = d.suitableNodes(zone, node)
 	}
 	decision.term, decision.clone = d.termFor(zone, decision.node), d.Claim.Source != nil && d.Claim.Source.Kind == topology.KindClaim

@@ -215,3 +215,11 @@ func (d *decider) zonesOfVolume(volume *topology.Volume) ([]string, bool) {
 	proof := Prove(d.snapshot, volume, nil)
 	return proof.Zones, len(proof.Zones) > 0
 }
+
+// termsIn returns those of the terms that name a zone.
+func termsIn(zones topology.Zones, zone string, terms []topology.Term) []topology.Term {
+	return slices.DeleteFunc(slices.Clone(terms), func(term topology.Term) bool {
+		named, found := zones.OfTerm(term)
+		return !found || named != zone
+	})
+}

@@ -81,17 +81,6 @@ func (d Decision) unsuitable(t *csi.Topology) bool {
 	})
 }
 
-// offersSeveralTerms reports whether the zone's nodes differ to the driver, so that it matters which is asked for first.
-func (d *decider) offersSeveralTerms(zone string) bool {
-	terms := 0
-	for _, term := range d.Preferred {
-		if in, found := d.zones.OfTerm(term); found && in == zone {
-			terms++
-		}
-	}
-	return terms > 1
-}
-
 // suitableNodes returns the node of a zone on which the pod will probably run, and all on which it could. It starts from
 // a likely one, which may be nil, and keeps that if the scheduler chose it.
 func (d *decider) suitableNodes(zone string, likely *topology.Node) (node *topology.Node, suitable []*topology.Node) {
@@ -105,13 +94,13 @@ func (d *decider) suitableNodes(zone string, likely *topology.Node) (node *topol
 			return likely, suitable
 		}
 		// A site is small and dear, so only a pod that can run nowhere else in the zone gets its disk there.
-		proper := slices.DeleteFunc(slices.Clone(suitable), func(n *topology.Node) bool { return d.profile.Site(n.Labels) != "" })
-		return cmp.Or(fit.Best(proper), fit.Best(suitable), suitable[0]), suitable
+		regular := slices.DeleteFunc(slices.Clone(suitable), func(n *topology.Node) bool { return d.profile.Site(n.Labels) != "" })
+		return cmp.Or(fit.Best(regular), fit.Best(suitable), suitable[0]), suitable
 	}
 	return likely, nil
 }
 
-// sitesLast returns a copy of the nodes, with those of the zone proper first.
+// sitesLast returns a copy of the nodes, with those at a site, such as an Outpost, last.
 func sitesLast(profile policy.Profile, nodes []*topology.Node) []*topology.Node {
 	return slices.SortedStableFunc(slices.Values(nodes), func(a, b *topology.Node) int { return cmp.Compare(profile.Site(a.Labels), profile.Site(b.Labels)) })
 }
@@ -127,10 +116,8 @@ func (d *decider) termFor(zone string, node *topology.Node) topology.Term {
 			return term
 		}
 	}
-	for _, term := range d.Class.Allowed {
-		if in, found := d.zones.OfTerm(term); found && in == zone {
-			return term
-		}
+	if allowed := termsIn(d.zones, zone, d.Class.Allowed); len(allowed) > 0 {
+		return allowed[0]
 	}
 	term := topology.Term{}
 	for _, key := range d.zones.RegisteredKeys() {

@@ -119,10 +119,8 @@ func (p prover) resolve(name string) (string, bool) {
 
 func (p prover) known(zone string) bool {
 	for class := range p.snapshot.Classes() {
-		for _, term := range class.Allowed {
-			if in, found := p.zones.OfTerm(term); found && in == zone && class.Driver == p.volume.Driver {
-				return true
-			}
+		if class.Driver == p.volume.Driver && len(termsIn(p.zones, zone, class.Allowed)) > 0 {
+			return true
 		}
 	}
 	return len(p.nodes[zone]) > 0

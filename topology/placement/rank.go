@@ -231,11 +231,8 @@ func aboutRoom(o topology.Obstacle) bool {
 // labelsOf returns the labels that any node of a zone would have.
 func (d *decider) labelsOf(zone string) map[string]string {
 	known := map[string]string{}
-	for _, term := range d.Class.Allowed {
-		if in, found := d.zones.OfTerm(term); found && in == zone {
-			maps.Copy(known, term)
-			break
-		}
+	if allowed := termsIn(d.zones, zone, d.Class.Allowed); len(allowed) > 0 {
+		maps.Copy(known, allowed[0])
 	}
 	for _, key := range d.zones.RegisteredKeys() {
 		known[key] = zone

@@ -7,13 +7,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
-
-// noProvisioner marks a class of static volumes, such as local disks.
-const noProvisioner = "kubernetes.io/no-provisioner"
 
 // siblingLimits returns what the other claims of the claim's pods impose, or else what must happen before that is known.
 func (d *decider) siblingLimits() (limits []limit, waiting string) {
@@ -49,7 +47,7 @@ func (d *decider) limitsFrom(sibling *topology.Claim) (limits []limit, waiting s
 		// A populator may make one prime claim only when another is done. That one will follow this.
 	case class == nil || class.Immediate:
 		return nil, fmt.Sprintf("PVC %s of the same pod is not pinned, and has no PV yet", sibling.Name)
-	case class.Driver == noProvisioner:
+	case class.Driver == volumehelper.NotSupportedProvisioner: // Static volumes, such as local disks.
 		return []limit{d.freeVolumesFor(sibling)}, ""
 	case d.snapshot.Node(sibling.SelectedNode) != nil:
 		if zone, found := d.zones.OfNode(d.snapshot.Node(sibling.SelectedNode)); found {

@@ -36,34 +36,34 @@ type Stranding struct {
 
 // FindStranding returns nil unless the pod could run now had the disks of the unpinned classes been pinned.
 func FindStranding(snapshot *topology.Snapshot, pod *topology.Pod, unpinned func(*topology.Class) bool) *Stranding {
-	suspects := unpinnedVolumes(snapshot, pod, unpinned)
-	if len(suspects) == 0 {
+	deciders := unpinnedVolumes(snapshot, pod, unpinned)
+	if len(deciders) == 0 {
 		return nil
 	}
 	var (
-		fit      = fitOf(snapshot.WhatIf(), pod)
-		best     *topology.Node
-		blamed   []*decider
-		excludes = map[string]int{} // volume: how many nodes it does not reach
-		passing  bool
+		fit       = fitOf(snapshot.WhatIf(), pod)
+		best      *topology.Node
+		misplaced []*decider
+		excludes  = map[string]int{} // volume: how many nodes it does not reach
+		transient bool
 	)
 	for _, node := range snapshot.Nodes() {
 		obstacles := fit.Obstacles(node)
 		if len(obstacles) == 0 {
 			return nil
 		}
-		passing = passing || !slices.ContainsFunc(obstacles, lasting)
+		transient = transient || !slices.ContainsFunc(obstacles, permanent)
 		var movable []*decider
 		for _, obstacle := range obstacles {
-			if d := suspects[obstacle.Subject]; d != nil && obstacle.Cause == topology.VolumeElsewhere {
+			if d := deciders[obstacle.Subject]; d != nil && obstacle.Cause == topology.VolumeElsewhere {
 				excludes[obstacle.Subject]++
 				if zone, found := d.zones.OfNode(node); found && d.admits(d.Claim, zone) {
 					movable = append(movable, d)
 				}
 			}
 		}
-		if len(movable) == len(obstacles) && (best == nil || len(movable) < len(blamed)) {
-			best, blamed = node, movable
+		if len(movable) == len(obstacles) && (best == nil || len(movable) < len(misplaced)) {
+			best, misplaced = node, movable
 		}
 	}
 	if best == nil {
@@ -71,19 +71,19 @@ func FindStranding(snapshot *topology.Snapshot, pod *topology.Pod, unpinned func
 	}
 
 	stranding, places := &Stranding{Certain: true}, []string{}
-	for _, d := range blamed {
+	for _, d := range misplaced {
 		volume := snapshot.Volume(d.Claim.Volume)
 		zones, _ := d.zones.OfVolume(volume)
 		stranding.Claims = append(stranding.Claims, d.Claim)
 		stranding.Certain = stranding.Certain && !pod.Created.After(volume.Created)
 		places = append(places, fmt.Sprintf("the disk of PVC %s is in %s", d.Claim.Name, zoneList(zones)))
-		passing = passing || excludes[volume.Name] == len(snapshot.Nodes())
+		transient = transient || excludes[volume.Name] == len(snapshot.Nodes())
 	}
 	// A later pod that waits for nodes to come back, or for room, has met an outage, which pinning does not prevent.
-	if !stranding.Certain && passing {
+	if !stranding.Certain && transient {
 		return nil
 	}
-	zone, _ := blamed[0].zones.OfNode(best)
+	zone, _ := misplaced[0].zones.OfNode(best)
 	stranding.Why = fmt.Sprintf("pod %s could run in zone %s, but %s", pod.Name, zoneName(zone), strings.Join(places, " and "))
 	return stranding
 }
@@ -108,8 +108,8 @@ func unpinnedVolumes(snapshot *topology.Snapshot, pod *topology.Pod, unpinned fu
 	return found
 }
 
-// lasting reports whether an obstacle comes from the pod's own rules, and not from the state that a node is in.
-func lasting(obstacle topology.Obstacle) bool {
+// permanent reports whether an obstacle comes from the pod's own rules, and not from the state that a node is in.
+func permanent(obstacle topology.Obstacle) bool {
 	switch obstacle.Cause {
 	case topology.NodeNotReady, topology.NodeCordoned, topology.DriverMissing:
 		return false

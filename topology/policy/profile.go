@@ -114,7 +114,7 @@ func (p Profile) Zones(snapshot *topology.Snapshot) topology.Zones {
 	return snapshot.Zones(p.driver, p.zoneKeys...)
 }
 
-// Site returns the site within a zone that a term, or a node's labels, name. It is empty for the zone proper.
+// Site returns the site within a zone that a term, or a node's labels, name. It is empty outside any site.
 func (p Profile) Site(term topology.Term) string { return term[p.siteKey] }
 
 // AffinityKey returns the label key under which the driver writes a zone into a PV's node affinity. The driver must

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
 	"reflect"
 	"slices"
 	"time"
@@ -33,9 +32,9 @@ var (
 	errWatchBroke    = errors.New("the watch ended early")
 )
 
-// feed is both ends of a reflector for one kind. An informer would hold the whole list, untrimmed, while it starts,
-// and a second index of it ever after.
-type feed struct {
+// store is the ListWatch and the Store of a reflector for one kind. An informer would hold the whole list, untrimmed,
+// while it starts, and a second index of it ever after.
+type store struct {
 	cluster  *Cluster
 	resource string
 	list     cache.ListWithContextFunc
@@ -50,8 +49,8 @@ type resourceClient[List runtime.Object] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-func newFeed[List runtime.Object](c *Cluster, resource string, client resourceClient[List]) *feed {
-	return &feed{
+func newStore[List runtime.Object](c *Cluster, resource string, client resourceClient[List]) *store {
+	return &store{
 		cluster:  c,
 		resource: resource,
 		list: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
@@ -62,18 +61,18 @@ func newFeed[List runtime.Object](c *Cluster, resource string, client resourceCl
 	}
 }
 
-func (f *feed) run(ctx context.Context) {
-	source := &cache.ListWatch{ListWithContextFunc: f.listTrimmed, WatchFuncWithContext: f.startWatch}
-	cache.NewReflectorWithOptions(cache.ToListWatcherWithWatchListSemantics(source, f), nil, f, cache.ReflectorOptions{
-		Name:            f.resource,
-		TypeDescription: f.resource,
+func (s *store) run(ctx context.Context) {
+	source := &cache.ListWatch{ListWithContextFunc: s.listTrimmed, WatchFuncWithContext: s.startWatch}
+	cache.NewReflectorWithOptions(cache.ToListWatcherWithWatchListSemantics(source, s), nil, s, cache.ReflectorOptions{
+		Name:            s.resource,
+		TypeDescription: s.resource,
 		// The default grows to a minute, which a failover would have to wait out once the API is back.
 		Backoff: &wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 4, Cap: 4 * time.Second},
 	}).RunWithContext(ctx)
 }
 
 // IsWatchListSemanticsUnSupported keeps the reflector from streaming the list, which it would collect untrimmed.
-func (*feed) IsWatchListSemanticsUnSupported() bool { return true }
+func (*store) IsWatchListSemanticsUnSupported() bool { return true }
 
 // trimmed carries a topology.Object through the reflector.
 type trimmed struct {
@@ -84,36 +83,33 @@ type trimmed struct {
 
 func (t *trimmed) DeepCopyObject() runtime.Object { return t }
 
-func trim(item any) (*trimmed, error) {
-	switch object := item.(type) {
-	case *trimmed:
-		return object, nil
-	case interface {
-		runtime.Object
-		metav1.Object
-	}:
-		key := types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
-		if cut := topology.Trim(object); cut != nil {
-			return &trimmed{key: key, object: cut}, nil
-		}
+// trim takes what the reflector hands to its Store: an item of our own list, or a watch's API object.
+func trim(item any) *trimmed {
+	if listed, ok := item.(*trimmed); ok {
+		return listed
 	}
-	return nil, fmt.Errorf("cannot cache a %T", item)
+	object, _ := item.(apiObject)
+	return &trimmed{key: types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}, object: topology.Trim(object)}
+}
+
+type apiObject interface {
+	runtime.Object
+	metav1.Object
 }
 
 // listTrimmed reads the latest state page by page. The reflector's own options would have the API server ignore the limit.
-func (f *feed) listTrimmed(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+func (s *store) listTrimmed(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	all := &metainternalversion.List{}
 	options := metav1.ListOptions{Limit: pageSize}
 	for {
-		page, err := f.list(ctx, options)
+		page, err := s.list(ctx, options)
 		if err != nil {
-			f.status.setFailure(err)
+			s.status.setFailure(err)
 			return nil, err
 		}
 		if err := meta.EachListItem(page, func(item runtime.Object) error {
-			cut, err := trim(item)
-			all.Items = append(all.Items, cut)
-			return err
+			all.Items = append(all.Items, trim(item))
+			return nil
 		}); err != nil {
 			return nil, err
 		}
@@ -128,14 +124,14 @@ func (f *feed) listTrimmed(ctx context.Context, _ metav1.ListOptions) (runtime.O
 	}
 }
 
-func (f *feed) startWatch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+func (s *store) startWatch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	// The server ends a healthy watch at the time that we ask for, give or take the drift of its clock.
 	due := time.Now().Add(time.Duration(*options.TimeoutSeconds)*time.Second - 5*time.Second)
-	watcher, err := f.watch(ctx, options)
+	watcher, err := s.watch(ctx, options)
 	if reflect.TypeOf(watcher) == reflect.TypeOf(watch.NewEmptyWatch()) {
 		err = errWatchTimedOut // client-go's answer to a timeout is this watch, and no error.
 	}
-	f.report(err)
+	s.report(err)
 	if err != nil {
 		return nil, err
 	}
@@ -145,7 +141,7 @@ func (f *feed) startWatch(ctx context.Context, options metav1.ListOptions) (watc
 		defer close(events)
 		for event := range watcher.ResultChan() {
 			if event.Type == watch.Error && ctx.Err() == nil {
-				f.report(apierrors.FromObject(event.Object))
+				s.report(apierrors.FromObject(event.Object))
 			}
 			select {
 			case events <- event:
@@ -156,7 +152,7 @@ func (f *feed) startWatch(ctx context.Context, options metav1.ListOptions) (watc
 			}
 		}
 		if time.Now().Before(due) && ctx.Err() == nil {
-			f.report(errWatchBroke)
+			s.report(errWatchBroke)
 		}
 	}()
 	go func() {
@@ -167,59 +163,49 @@ func (f *feed) startWatch(ctx context.Context, options metav1.ListOptions) (watc
 }
 
 // report notes how a watch fares. One that is too old to resume says nothing about the link.
-func (f *feed) report(err error) {
+func (s *store) report(err error) {
 	if !apierrors.IsResourceExpired(err) {
-		f.status.setFailure(err)
+		s.status.setFailure(err)
 	}
 }
 
-func (f *feed) Add(item any) error { return f.Update(item) }
+func (s *store) Add(item any) error { return s.Update(item) }
 
-func (f *feed) Update(item any) error {
-	cut, err := trim(item)
-	if err != nil {
-		return err
-	}
-	f.apply(change{key: cut.key, after: cut.object})
+func (s *store) Update(item any) error {
+	cut := trim(item)
+	s.apply(change{key: cut.key, after: cut.object})
 	return nil
 }
 
-func (f *feed) Delete(item any) error {
-	cut, err := trim(item)
-	if err != nil {
-		return err
-	}
-	f.apply(change{key: cut.key})
+func (s *store) Delete(item any) error {
+	s.apply(change{key: trim(item).key})
 	return nil
 }
 
-func (f *feed) Replace(items []any, _ string) error {
+func (s *store) Replace(items []any, _ string) error {
 	var changes []change
 	listed := make(map[types.NamespacedName]bool, len(items))
 	for _, item := range items {
-		cut, err := trim(item)
-		if err != nil {
-			return err
-		}
+		cut := trim(item)
 		// Most objects are as they were, and then neither readers nor handlers need be troubled.
-		if !reflect.DeepEqual(f.known[cut.key], cut.object) {
+		if !reflect.DeepEqual(s.known[cut.key], cut.object) {
 			changes = append(changes, change{key: cut.key, after: cut.object})
 		}
 		listed[cut.key] = true
 	}
-	for key := range f.known {
+	for key := range s.known {
 		if !listed[key] {
 			changes = append(changes, change{key: key})
 		}
 	}
 	for batch := range slices.Chunk(changes, batchSize) {
-		f.apply(batch...)
+		s.apply(batch...)
 	}
-	f.status.setSynced()
+	s.status.setSynced()
 	return nil
 }
 
-func (*feed) Resync() error { return nil }
+func (*store) Resync() error { return nil }
 
 type change struct {
 	key           types.NamespacedName
@@ -235,28 +221,28 @@ func (c change) applyTo(snapshot *topology.Snapshot) {
 }
 
 // apply makes the changes all at once, and then tells the handlers.
-func (f *feed) apply(changes ...change) {
-	f.store(changes)
+func (s *store) apply(changes ...change) {
+	s.put(changes)
 	for _, c := range changes {
 		if c.before != nil || c.after != nil {
-			f.cluster.notify(c.before, c.after)
+			s.cluster.notify(c.before, c.after)
 		}
 	}
 }
 
-// store fills in what each change replaces.
-func (f *feed) store(changes []change) {
-	f.cluster.lock.Lock()
-	defer f.cluster.lock.Unlock()
+// put fills in what each change replaces.
+func (s *store) put(changes []change) {
+	s.cluster.lock.Lock()
+	defer s.cluster.lock.Unlock()
 	for i := range changes {
 		c := &changes[i]
-		c.before = f.known[c.key]
+		c.before = s.known[c.key]
 		if c.after != nil {
-			f.known[c.key] = c.after
+			s.known[c.key] = c.after
 		} else {
-			delete(f.known, c.key)
+			delete(s.known, c.key)
 		}
-		c.applyTo(f.cluster.snapshot)
+		c.applyTo(s.cluster.snapshot)
 	}
-	f.cluster.addToBacklog(changes)
+	s.cluster.addToBacklog(changes)
 }
