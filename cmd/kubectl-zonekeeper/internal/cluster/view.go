@@ -72,7 +72,7 @@ type objectKey struct {
 	types.NamespacedName
 }
 
-// entry is an API object, with what a snapshot keeps of it. Both are nil for one that does not exist.
+// entry is an API object, with what a snapshot keeps of it.
 type entry struct {
 	object  inventory.Object
 	trimmed topology.Object
@@ -197,6 +197,16 @@ func (v *View) ClaimObject(key types.NamespacedName) *v1.PersistentVolumeClaim {
 // VolumeObject returns the named PV, or nil.
 func (v *View) VolumeObject(name string) *v1.PersistentVolume {
 	return Object[*v1.PersistentVolume](v, "", name)
+}
+
+// ClassObject returns the whole of a StorageClass.
+func (v *View) ClassObject(class *topology.Class) *storagev1.StorageClass {
+	return Object[*storagev1.StorageClass](v, "", class.Name)
+}
+
+// AttachmentObject returns the whole of a VolumeAttachment.
+func (v *View) AttachmentObject(attachment *topology.Attachment) *storagev1.VolumeAttachment {
+	return Object[*storagev1.VolumeAttachment](v, "", attachment.Name)
 }
 
 // SortedPods returns a copy of a list, by namespace and name.

@@ -95,21 +95,26 @@ func leftAttached(c *Cluster, attachment *topology.Attachment, node *topology.No
 		f := underWay(c, DiskNotUnmounted, diskRef(d), since,
 			fmt.Sprintf("%s is attached to %s. No pod there uses it, but the kubelet has not unmounted it.", capital(diskText(d)), node.Name))
 		return f.with("Kubernetes never forces a detach from a Ready node.").
-			fix(Step{Text: "If it lasts, look on " + node.Name + " for a process that keeps the mount busy, " +
+			suggest(Step{Text: "If it lasts, look on " + node.Name + " for a process that keeps the mount busy, " +
 				"and read the logs of the kubelet and the driver's node plugin."})
 	case evacuation.StateOf(node) == evacuation.Fenced:
 		return failoverUnderWay(c, node).with(capital(diskText(d)) + " is still attached there, and no pod there uses it.")
 	case node != nil && node.Ready:
-		return underWay(c, DetachPending, diskRef(d), since,
+		f := underWay(c, DetachPending, diskRef(d), since,
 			fmt.Sprintf("%s is attached to %s. No pod there uses it, so Kubernetes is about to detach it.", capital(diskText(d)), node.Name))
+		if f.Outlook == Waiting {
+			return f
+		}
+		return f.with("kube-controller-manager may have lost track of the VolumeAttachment, as it can when it restarts.").
+			offer(detach(c, attachment, "The kubelet reports no mount of it, so have csi-attacher detach it."))
 	}
 	f := stuck(AttachmentOnDeadNode, diskRef(d), fmt.Sprintf("%s is still attached to %s, which %s. No pod there uses it.",
 		capital(diskText(d)), located(c, attachment.Node), nodeState(c, node)))
 	f = forcedDetach(c, f.with("Kubernetes detaches it 6m after its last pod went, even if the machine is still writing."), waiter)
 	if node == nil || node.Virtual() {
-		return f.fix(Step{Text: "Only once you know that the machine is off or gone, have csi-attacher detach it.", Command: deleteAttachment(c, attachment)})
+		return f.offer(detach(c, attachment, "Only once you know that the machine is off or gone, have csi-attacher detach it."))
 	}
-	return f.fix(fenceSteps(c, node.Name)...)
+	return f.offer(fence(c, node.Name))
 }
 
 // forcedDetach estimates Kubernetes' timer. Only a StatefulSet makes the new pod at the moment that the old one goes.
@@ -132,12 +137,17 @@ func forcedDetach(c *Cluster, f Finding, waiter *topology.Pod) Finding {
 	return f.with("I cannot see when that was. If it was over 6m ago, " + disabled)
 }
 
-// deleteAttachment returns no command for an attachment that was only inferred.
-func deleteAttachment(c *Cluster, attachment *topology.Attachment) string {
-	if !c.Has(inventory.Attachment) {
-		return ""
+// detach has no command for an attachment that was only inferred.
+func detach(c *Cluster, attachment *topology.Attachment, text string) remedy {
+	step := Step{Text: text}
+	if c.Has(inventory.Attachment) {
+		step.Command = c.on("delete", attachmentRef(attachment), "")
 	}
-	return c.on("delete", ref{kind: "volumeattachment", name: attachment.Name}, "")
+	return remedy{steps: Fix{step}, change: removing(attachment)}
+}
+
+func removing(attachment *topology.Attachment) func(*cluster.Trial) {
+	return func(t *cluster.Trial) { t.Remove(t.AttachmentObject(attachment)) }
 }
 
 // attaching looks at a disk that nothing else holds, on the node of the pod that waits for it.
@@ -148,7 +158,7 @@ func attaching(c *Cluster, d cluster.Disk, pod *topology.Pod) []Finding {
 		return lacks(c, inventory.Attachment)
 	case attachment == nil:
 		return []Finding{underWay(c, AttachPending, diskRef(d), scheduledAt(c.PodObject(pod)),
-			fmt.Sprintf("Kubernetes has not yet asked for %s to be attached to %s.", diskText(d), pod.Node)).fix(c.describe(podRef(pod)))}
+			fmt.Sprintf("Kubernetes has not yet asked for %s to be attached to %s.", diskText(d), pod.Node)).suggest(c.describe(podRef(pod)))}
 	case attachment.Deleting():
 		return []Finding{detaching(c, attachment).with("It must leave " + pod.Node + " before it is attached there again.")}
 	case attachment.Attached:
@@ -169,11 +179,12 @@ func detaching(c *Cluster, attachment *topology.Attachment) Finding {
 	f := stuck(DetachFailing, diskRef(d), fmt.Sprintf("Detaching %s from %s has been failing for %s: %s",
 		diskText(d), located(c, attachment.Node), age(c, attachment.Deleted), excerpt(attachment.DetachError.Message))).
 		with("csi-attacher tries again, at least every 5m. That helps only if the cause passes.").
-		fix(Step{Text: "Fix what the error names, or detach disk " + d.Handle + " in the cloud. The next try then succeeds."})
+		suggest(Step{Text: "Fix what the error names, or detach disk " + d.Handle + " in the cloud. The next try then succeeds."})
 	if c.Has(inventory.Node) && c.Node(attachment.Node) == nil {
-		f = f.with("The node no longer exists.").fix(
-			Step{Text: "Confirm in the cloud that the disk is attached to nothing. The next step skips the detach, and a disk on two machines is corrupted."},
-			Step{Text: "Drop the attachment.", Command: c.patch(ref{kind: "volumeattachment", name: attachment.Name}, "metadata.finalizers", nil)})
+		f = f.with("The node no longer exists.").offer(remedy{change: removing(attachment), steps: Fix{
+			{Text: "Confirm in the cloud that the disk is attached to nothing. The next step skips the detach, and a disk on two machines is corrupted."},
+			{Text: "Drop the attachment.", Command: c.patch(attachmentRef(attachment), "metadata.finalizers", nil)},
+		}})
 	}
 	return f
 }
@@ -182,17 +193,20 @@ func detaching(c *Cluster, attachment *topology.Attachment) Finding {
 func awaitAttacher(c *Cluster, f Finding, attachment *topology.Attachment) Finding {
 	if down := c.controllers.Of(attachment.Driver).AttachersDown(); down != "" {
 		f.Severity, f.Outlook = Down, Stuck
-		return f.with(down).fix(Step{Text: "Get the controller pod of " + attachment.Driver + " running on a healthy node, and run two replicas of it."})
+		return f.with(down).suggest(Step{Text: "Get the controller pod of " + attachment.Driver + " running on a healthy node, and run two replicas of it."})
 	}
 	if f.Outlook == Waiting {
 		return f
 	}
 	return f.with("There is no error either, so csi-attacher may not be running.").
-		fix(Step{Text: "Read the logs of csi-attacher, in the controller pod of " + attachment.Driver + "."})
+		suggest(Step{Text: "Read the logs of csi-attacher, in the controller pod of " + attachment.Driver + "."})
 }
 
-// unusedAttachment looks at a VolumeAttachment that no pod on its node accounts for.
+// unusedAttachment looks at a VolumeAttachment that no pod on its node accounts for. It is nil once a remedy has removed it.
 func unusedAttachment(c *Cluster, attachment *topology.Attachment) []Finding {
+	if attachment == nil {
+		return nil
+	}
 	d, node := c.DiskOf(attachment), c.Node(attachment.Node)
 	if attachment.Deleting() {
 		return slices.DeleteFunc([]Finding{detaching(c, attachment)}, func(f Finding) bool { return f.Severity == Note })
@@ -224,31 +238,33 @@ func attachFailing(c *Cluster, d cluster.Disk, attachment *topology.Attachment, 
 	case lacksAffinity(c, d.Volume) && mayBeElsewhere(c, d.Volume, attachment.Node):
 		return stuck(PVNoAffinity, volumeRef(d.Volume), fmt.Sprintf("PV %s (%s) has no node affinity, and %s", d.Volume.Name, diskText(d), failure)).
 			with("Without affinity the scheduler does not know the disk's zone. If the error is about something else, fix that first.").
-			fix(append(addAffinity(c, d.Volume), reschedule(c, pod)...)...)
+			offer(addAffinity(c, d.Volume).and(reschedule(c, pod)))
 	}
 	f := stuck(AttachFailing, diskRef(d), fmt.Sprintf("%s cannot be used: %s", capital(diskText(d)), failure))
 	if node := c.Node(pod.Node); full && node != nil {
-		cordon := onNode(node, oneCommand, Step{}, func(n *v1.Node) { n.Spec.Unschedulable = true })
-		cordon.steps = offItsNode(c, pod, "Move the pod to another node, which has room.")
+		cordon := offItsNode(c, pod, "Move the pod to another node, which has room.")
+		cordon.change = editing(c.NodeObject(node.Name), func(n *v1.Node) { n.Spec.Unschedulable = true })
 		remedies := []remedy{cordon}
-		if len(try(c, pod, cordon)) == 0 {
+		if len(nodesAfter(c, pod, cordon)) == 0 {
 			remedies = each(addNode(c, pod, refusalsOf(c, c.Fit(pod), pod)), func(r remedy) remedy { return r.and(cordon) })
 		}
-		if f.Fixes = working(c, pod, remedies...); namesNode(c, pod) {
-			f.Fixes = []Fix{dropNodeName(c, pod)}
-		}
-		return f.with(node.Name+" is full: it can take no more disks, whatever its CSINode says. Boot disks, network interfaces and disks from outside Kubernetes may count too.",
+		return f.toSchedule(pod).offer(remedies...).with(node.Name+" is full: it can take no more disks, whatever its CSINode says. Boot disks, network interfaces and disks from outside Kubernetes may count too.",
 			"So that it does not recur, have the driver report a lower limit: most have a flag for that.")
 	}
 	f = f.with("csi-attacher tries again, at least every 5m. That helps only if the cause passes.")
 	if d.Volume != nil && d.Volume.Affinity == nil && !lacksAffinity(c, d.Volume) {
 		f = f.with("PV " + d.Volume.Name + " has no node affinity: if its disk is tied to a zone, the scheduler does not know.")
 	}
+	if d.Volume != nil && c.VolumeObject(d.Volume.Name).DeletionTimestamp != nil {
+		return f.with("PV "+d.Volume.Name+" is being deleted, and csi-attacher attaches no such PV. That cannot be undone.").
+			suggest(retain(c, d.Volume, "Keep the disk: it would be deleted with its PVC."),
+				Step{Text: "Save the PV and the PVC, delete the PVC and then the pod, and create both again for disk " + d.Handle + "."})
+	}
 	if notFound.MatchString(message) {
-		return f.fix(Step{Text: "See in the cloud whether disk " + d.Handle + " and the machine exist, in the account and region that driver " + d.Driver +
+		return f.suggest(Step{Text: "See in the cloud whether disk " + d.Handle + " and the machine exist, in the account and region that driver " + d.Driver +
 			" uses. A PV that was copied or restored from another cluster does not bring its disk."})
 	}
-	return f.fix(Step{Text: "Fix what the error names, for disk " + d.Handle + " of driver " + d.Driver + "."})
+	return f.suggest(Step{Text: "Fix what the error names, for disk " + d.Handle + " of driver " + d.Driver + "."})
 }
 
 func atAttachLimit(c *Cluster, attachment *topology.Attachment) bool {

@@ -65,8 +65,8 @@ func merge(findings []Finding) []Finding {
 		}
 		into := &merged[i]
 		into.Details, into.Pods = append(into.Details, f.Details...), append(into.Pods, f.Pods...)
-		if into.triedFor == nil && len(f.complete) > 0 && (f.triedFor != nil || len(into.complete) == 0) {
-			into.Fixes, into.complete, into.triedFor = f.Fixes, f.complete, f.triedFor
+		if len(into.complete) == 0 && len(f.complete) > 0 {
+			into.advice = f.advice
 		}
 		into.WaitSeconds = max(into.WaitSeconds, f.WaitSeconds)
 		if f.Outlook != "" {
@@ -125,34 +125,4 @@ func withoutRepeats(findings, others []Finding) []Finding {
 			return slices.ContainsFunc(f.Pods, func(pod string) bool { return down[mention{id, pod}] })
 		}))
 	})
-}
-
-// finish completes the findings. Trying fixes takes too long for thousands of causes, so the later ones point to explain.
-func finish(c *Cluster, findings []Finding) []Finding {
-	const mostTried = 100
-	tried := 0
-	for i, f := range findings {
-		switch pod := f.triedFor; {
-		case len(f.complete) == 0:
-		case tried >= mostTried && pod != nil:
-			findings[i] = f.fix(Step{Text: "See the fixes for it.", Command: c.kubectl("zonekeeper explain %s -n %s", pod.Name, pod.Namespace)})
-		default:
-			tried++
-			if completed(findings[i : i+1]); len(f.Pods) > 1 && f.shared != nil && pod != nil && len(findings[i].Fixes) > 0 {
-				findings[i] = findings[i].with("The fix was tried for " + podKey(pod) + ". Run explain for each of the others.")
-			}
-		}
-	}
-	return findings
-}
-
-func completed(findings []Finding) []Finding {
-	for i := range findings {
-		steps := findings[i].complete
-		findings[i].complete = nil
-		for _, complete := range steps {
-			findings[i] = complete(findings[i])
-		}
-	}
-	return findings
 }

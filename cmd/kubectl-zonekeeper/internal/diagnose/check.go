@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
@@ -106,7 +105,7 @@ func checkStorage(c *Cluster, s scope) []Finding {
 	var findings []Finding
 	for _, attachment := range cluster.SortedAttachments(slices.Collect(c.Attachments())) {
 		if s.covers(diskRef(c.DiskOf(attachment)).namespace) {
-			findings = append(findings, unusedAttachment(c, attachment)...)
+			findings = append(findings, attachmentRisks(c, attachment)...)
 		}
 	}
 	for _, volume := range sortedVolumes(c) {
@@ -119,11 +118,11 @@ func checkStorage(c *Cluster, s scope) []Finding {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	}) {
 		if s.covers(claim.Namespace) && !claim.Terminating && len(c.PodsUsing(claim)) == 0 && !inMove(c, claim.Key()) {
-			findings = append(findings, asRisks(whyUnbound(c, claim, nil))...)
+			findings = append(findings, asRisks(unusedClaimRisks(c, claim))...)
 		}
 	}
 	for _, class := range slices.SortedFunc(c.Classes(), func(a, b *topology.Class) int { return cmp.Compare(a.Name, b.Name) }) {
-		if _, temporary := cluster.Object[*storagev1.StorageClass](c.View, "", class.Name).Labels[move.Label]; !temporary {
+		if _, temporary := c.ClassObject(class).Labels[move.Label]; !temporary {
 			findings = append(findings, classRisks(c, class)...)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,7 +26,7 @@ func claimBlockers(c *Cluster, pod *topology.Pod) []Finding {
 		switch {
 		case claim != nil && claim.Terminating && pod.Node == "":
 			findings = append(findings, stuck(ClaimMissing, claimRef(claim), "PVC "+name+" is being deleted, so no pod that uses it is scheduled.").
-				fix(Step{Text: "If its data matters, set its PV's reclaim policy to Retain now. Once the PVC has gone, create it again and delete the pod."}))
+				suggest(Step{Text: "If its data matters, set its PV's reclaim policy to Retain now. Once the PVC has gone, create it again and delete the pod."}))
 		case claim != nil:
 			findings = append(findings, whyUnbound(c, claim, pod)...)
 		case c.HasIn(inventory.Claim, pod.Namespace):
@@ -41,12 +42,12 @@ func claimMissing(c *Cluster, pod *topology.Pod, name string) Finding {
 	about := ref{"pvc", pod.Namespace, name}
 	if slices.Contains(c.EphemeralClaims(pod), name) {
 		return underWay(c, ClaimMissing, about, pod.Created,
-			"Kubernetes has not yet made the pod's ephemeral PVC "+name+".").fix(c.describe(podRef(pod)))
+			"Kubernetes has not yet made the pod's ephemeral PVC "+name+".").suggest(c.describe(podRef(pod)))
 	}
 	f := stuck(ClaimMissing, about,
-		"PVC "+name+" does not exist in namespace "+pod.Namespace+".").fix(Step{Text: "Create the PVC, or correct the pod's claimName."})
-	if c.WorkloadOf(pod).Kind == cluster.KindStatefulSet {
-		f = f.fix(deletePod(c, pod, "If it comes from a volumeClaimTemplate, delete the pod: the StatefulSet then makes both, with an empty disk."))
+		"PVC "+name+" does not exist in namespace "+pod.Namespace+".").suggest(Step{Text: "Create the PVC, or correct the pod's claimName."})
+	if c.WorkloadOf(pod).Kind == cluster.KindStatefulSet && strings.HasSuffix(name, "-"+pod.Name) {
+		f = f.suggest(deletePod(c, pod, "If it comes from a volumeClaimTemplate, delete the pod: the StatefulSet then makes both, with an empty disk."))
 	}
 	return f
 }
@@ -66,14 +67,19 @@ func whyUnbound(c *Cluster, claim *topology.Claim, pod *topology.Pod) []Finding 
 		return []Finding{stuck(NodeNameSkipsBinder, podRef(pod),
 			fmt.Sprintf("The pod sets nodeName, which passes the scheduler by, and PVC %s waits for the scheduler: class %s binds WaitForFirstConsumer.",
 				claim.Name, class.Name)).
-			fix(dropNodeName(c, pod)...).
-			fix(Step{Text: "Tell the PVC its node yourself.", Command: c.on("annotate", claimRef(claim), "%s", volumehelper.AnnSelectedNode+"="+pod.Node)})}
+			offer(dropNodeName(), remedy{
+				steps:  Fix{{Text: "Tell the PVC its node yourself.", Command: c.on("annotate", claimRef(claim), "%s", volumehelper.AnnSelectedNode+"="+pod.Node)}},
+				change: editing(c.ClaimObject(claim.Key()), cluster.SelectNode(pod.Node)),
+			})}
 	case class == nil || class.Driver == volumehelper.NotSupportedProvisioner || c.ClaimObject(claim.Key()).Spec.Selector != nil:
 		return unprovisioned(c, claim, class, pod)
 	case claim.SelectedNode != "" && c.Has(inventory.Node) && c.Node(claim.SelectedNode) == nil:
 		return []Finding{stuck(SelectedNodeGone, claimRef(claim),
 			fmt.Sprintf("PVC %s waits for a disk near node %s, which no longer exists.", claim.Name, claim.SelectedNode)).
-			fix(Step{Text: "Let the scheduler choose again.", Command: c.on("annotate", claimRef(claim), "%s", volumehelper.AnnSelectedNode+"-")})}
+			offer(chooseAgain(c, claim))}
+	case claim.SelectedNode != "" && c.RegisteredDrivers().Has(class.Driver) && c.Node(claim.SelectedNode) != nil && c.DriverOn(claim.SelectedNode, class.Driver) == nil:
+		return []Finding{driverMissing(c, class.Driver, c.Node(claim.SelectedNode), pod, chooseAgain(c, claim)).
+			with("The scheduler chose that node for PVC " + claim.Name + ": it does not look where drivers run.")}
 	}
 	if driverOnNoNode(c, class.Driver) && (class.Immediate || pod != nil) {
 		return []Finding{classDriverMissing(c, claim, class)}
@@ -87,6 +93,14 @@ func whyUnbound(c *Cluster, claim *topology.Claim, pod *topology.Pod) []Finding 
 	return append(wants(c, inventory.Event, "mount and provisioning errors"), provisioning(c, claim, class, pod))
 }
 
+// chooseAgain comes after any edit to the pod, or the scheduler could choose as before.
+func chooseAgain(c *Cluster, claim *topology.Claim) remedy {
+	return remedy{
+		then:   Fix{{Text: "Let the scheduler choose again for PVC " + claim.Name + ".", Command: c.on("annotate", claimRef(claim), "%s", volumehelper.AnnSelectedNode+"-")}},
+		change: editing(c.ClaimObject(claim.Key()), cluster.SelectNode("")),
+	}
+}
+
 func preBound(c *Cluster, claim *topology.Claim) []Finding {
 	volume, object := c.VolumeObject(claim.Volume), c.ClaimObject(claim.Key())
 	cannot := func(why string) Finding {
@@ -95,24 +109,24 @@ func preBound(c *Cluster, claim *topology.Claim) []Finding {
 	switch {
 	case volume == nil:
 		return []Finding{cannot("does not exist").
-			fix(Step{Text: "If the disk still exists, create the PV again. Otherwise delete the PVC and make a new one."})}
+			suggest(Step{Text: "If the disk still exists, create the PV again. Otherwise delete the PVC and make a new one."})}
 	case object.Status.Phase == v1.ClaimBound || object.Status.Phase == "":
 		return nil
 	}
 	switch owner := volume.Spec.ClaimRef; {
 	case owner != nil && (owner.Namespace != claim.Namespace || owner.Name != claim.Name):
 		return []Finding{cannot("belongs to PVC " + owner.Namespace + "/" + owner.Name).
-			fix(Step{Text: "Use another volume, or clear this one's claimRef if that PVC is gone for good."})}
+			suggest(Step{Text: "Use another volume, or clear this one's claimRef if that PVC is gone for good."})}
 	case owner != nil && owner.UID != "" && owner.UID != claim.UID:
-		return []Finding{cannot("still belongs to an earlier PVC of that name").fix(Step{
+		return []Finding{cannot("still belongs to an earlier PVC of that name").offer(remedy{steps: Fix{{
 			Text:    "If its data is meant for this PVC, hand it over.",
 			Command: c.patch(ref{kind: "pv", name: volume.Name}, "spec.claimRef", map[string]any{"uid": nil, "resourceVersion": nil}),
-		})}
+		}}, change: editing(volume, func(pv *v1.PersistentVolume) { pv.Spec.ClaimRef.UID = "" })})}
 	case owner == nil && mismatch(object, volume) != "":
-		return []Finding{cannot(mismatch(object, volume)).fix(Step{Text: "Create the PVC again, to match the PV."})}
+		return []Finding{cannot(mismatch(object, volume)).suggest(Step{Text: "Create the PVC again, to match the PV."})}
 	}
 	return []Finding{underWay(c, ClaimPending, claimRef(claim), claim.Created,
-		"PVC "+claim.Name+" is being bound to PV "+volume.Name+".").fix(c.describe(claimRef(claim)))}
+		"PVC "+claim.Name+" is being bound to PV "+volume.Name+".").suggest(c.describe(claimRef(claim)))}
 }
 
 // mismatch completes the sentence "The volume ..." with why a PVC cannot have it, or returns "".
@@ -136,7 +150,7 @@ func unprovisioned(c *Cluster, claim *topology.Claim, class *topology.Class, pod
 	case len(free) == 0:
 	case class == nil || class.Immediate:
 		return []Finding{underWay(c, ClaimPending, claimRef(claim), claim.Created,
-			"PVC "+claim.Name+" waits to be bound to an existing PV.").fix(c.describe(claimRef(claim)))}
+			"PVC "+claim.Name+" waits to be bound to an existing PV.").suggest(c.describe(claimRef(claim)))}
 	case pod == nil || !c.Has(inventory.Node):
 		return nil
 	default:
@@ -152,7 +166,7 @@ func unprovisioned(c *Cluster, claim *topology.Claim, class *topology.Class, pod
 		why = "is of class " + class.Name + ", which makes no disks"
 	}
 	return []Finding{stuck(ClaimCannotBind, claimRef(claim),
-		fmt.Sprintf("PVC %s %s, and no free PV matches it.", claim.Name, why)).fix(Step{Text: fix})}
+		fmt.Sprintf("PVC %s %s, and no free PV matches it.", claim.Name, why)).suggest(Step{Text: fix})}
 }
 
 // freeVolumes returns the existing volumes that a PVC could be bound to.
@@ -182,7 +196,7 @@ func outOfReach(c *Cluster, claim *topology.Claim, pod *topology.Pod, free []*to
 	places := each(free, func(volume *topology.Volume) string { return volume.Name + prefixed(" ", placeOf(c, volume)) })
 	return []Finding{stuck(ClaimCannotBind, claimRef(claim),
 		fmt.Sprintf("PVC %s needs an existing PV, and no node that takes the pod can reach a free one: %s.", claim.Name, english.List(places))).
-		fix(Step{Text: "Create a PV where the pod can run, or let the pod run where one is."})}
+		suggest(Step{Text: "Create a PV where the pod can run, or let the pod run where one is."})}
 }
 
 // reachesFreeVolumes reports whether a node can have an existing PV for each PVC of a pod that nothing provisions.

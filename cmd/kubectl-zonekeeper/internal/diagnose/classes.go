@@ -4,14 +4,22 @@ import (
 	"fmt"
 	"slices"
 
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
 
-func pinStep(c *Cluster, class *topology.Class) Step {
-	return Step{Text: "Have csi-zonekeeper put the disks of StorageClass " + class.Name + " where their pods run.", Command: c.on("annotate", classRef(class.Name), "--overwrite %s", policy.PlacementKey+"=pin")}
+func pin(c *Cluster, class *topology.Class) remedy {
+	return remedy{effort: reconfigure, steps: Fix{{
+		Text:    "Have csi-zonekeeper put the disks of StorageClass " + class.Name + " where their pods run.",
+		Command: c.on("annotate", classRef(class.Name), "--overwrite %s", policy.PlacementKey+"=pin"),
+	}}, change: editing(c.ClassObject(class), func(object *storagev1.StorageClass) {
+		metav1.SetMetaDataAnnotation(&object.ObjectMeta, policy.PlacementKey, string(policy.PlacementPin))
+	})}
 }
 
 // proxied reports whether a class's calls may pass through csi-zonekeeper.
@@ -42,7 +50,7 @@ func classNotPinned(c *Cluster, class *topology.Class) []Finding {
 	if d.Mode() != controller.Down && d.Mode() != controller.Proxy {
 		step.Text = "Pass the driver's manifest through kubectl zonekeeper inject, as every upgrade of the driver must. Then confirm that the calls pass through."
 	}
-	return []Finding{f.fix(step)}
+	return []Finding{f.suggest(step)}
 }
 
 func policyOf(c *Cluster, class *topology.Class) (policy.Policy, error) {
@@ -61,9 +69,9 @@ func immediateClass(c *Cluster, class *topology.Class) []Finding {
 	}
 	f := classRef(class.Name).finding(ImmediateClass, Risk,
 		"StorageClass "+class.Name+" binds Immediate: a disk's zone is chosen without regard to its pod, or to the pod's other disks.").
-		fix(fixClass(c, class, false, nil).steps...)
+		offer(fixClass(c, class, false, nil))
 	if proxied(c, class) && classPolicy.Placement != policy.PlacementPin {
-		f = f.fix(pinStep(c, class))
+		f = f.offer(pin(c, class))
 	}
 	return []Finding{f}
 }
@@ -77,7 +85,7 @@ func classInAudit(c *Cluster, class *topology.Class) []Finding {
 		return nil
 	}
 	return []Finding{classRef(class.Name).finding(ClassInAudit, Note,
-		"StorageClass "+class.Name+" is in audit: csi-zonekeeper reports misplaced disks, and changes nothing.").fix(pinStep(c, class))}
+		"StorageClass "+class.Name+" is in audit: csi-zonekeeper reports misplaced disks, and changes nothing.").offer(pin(c, class))}
 }
 
 // choosesZone reports whether a class's disks can end up in one of several zones.
@@ -98,5 +106,5 @@ func invalidClass(c *Cluster, class *topology.Class) []Finding {
 		return nil
 	}
 	return []Finding{classRef(class.Name).finding(ClassInvalid, Risk, fmt.Sprintf("csi-zonekeeper refuses every new PVC of %v.", err)).
-		fix(Step{Text: "Correct it. An annotation can be edited, and overrides a parameter of the same key.", Command: c.on("edit", classRef(class.Name), "")})}
+		suggest(Step{Text: "Correct it. An annotation can be edited, and overrides a parameter of the same key.", Command: c.on("edit", classRef(class.Name), "")})}
 }

@@ -29,7 +29,7 @@ func noZonekeeper(c *Cluster, driver string) []Finding {
 		return []Finding{{missing: missing{aside: Gap{What: "whether csi-zonekeeper runs for " + driver, Why: "the driver's pods are not in the input"}}}}
 	}
 	return []Finding{driverRef(driver).finding(NoZonekeeper, Note, "No csi-zonekeeper runs for "+driver+", so Kubernetes alone places and moves its disks.").
-		fix(Step{Text: "Add it to the driver's controller, or run it standalone.", Command: "kubectl zonekeeper inject --help"})}
+		suggest(Step{Text: "Add it to the driver's controller, or run it standalone.", Command: "kubectl zonekeeper inject --help"})}
 }
 
 // runsOutside reports whether a driver's controller is not in the cluster, and csi-zonekeeper has pinned PVCs for it all the same.
@@ -72,11 +72,11 @@ func attacherFinding(c *Cluster, driver string, survival controller.Survival) Fi
 	w := c.WorkloadOf(pod)
 	f := driverRef(driver).finding(OnlyAttacher, Risk, survival.Why)
 	if w.Template == nil {
-		return f.fix(Step{Text: "Run the controller of " + driver + " as two replicas on different nodes, with leader election."})
+		return f.suggest(Step{Text: "Run the controller of " + driver + " as two replicas on different nodes, with leader election."})
 	}
 	text := "Run two replicas of " + w.String() + " on different nodes, with leader election in its CSI sidecars."
 	if survival.Tolerates {
 		text += " Replace its toleration of every taint with the ones that it needs."
 	}
-	return f.fix(changeStep(c, w, text, c.on("edit", workloadRef(w), "")))
+	return f.suggest(changeStep(c, w, text, c.on("edit", workloadRef(w), "")))
 }

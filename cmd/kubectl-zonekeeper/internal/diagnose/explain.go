@@ -206,14 +206,14 @@ func explainClaim(c *Cluster, e *Explanation, claim *topology.Claim) []*topology
 		return nil
 	}
 	e.Status = append(e.Status, "No pod uses it.")
-	unbound := whyUnbound(c, claim, nil)
+	unbound := unusedClaimRisks(c, claim)
 	e.Findings = append(e.Findings, unbound...)
 	switch {
 	case claim.Volume == "" && len(unbound) == 0:
 		e.Findings = append(e.Findings, awaitsConsumer(claim))
 	case volume != nil:
 		for _, attachment := range cluster.SortedAttachments(c.AttachmentsOf(volume.Disk)) {
-			e.Findings = append(e.Findings, unusedAttachment(c, attachment)...)
+			e.Findings = append(e.Findings, attachmentRisks(c, attachment)...)
 		}
 		e.Findings = append(e.Findings, firstOf(needing[*topology.Volume](inventory.Node), unreachableVolume)(c, volume)...)
 	}

@@ -131,16 +131,14 @@ type Finding struct {
 	Details     []string `json:"details,omitempty"`
 	// Pods are the pods that it affects, as namespace/name.
 	Pods []string `json:"pods,omitempty"`
-	// Fixes are alternatives, the best first.
+	// Fixes are alternatives, the best first. Rules do not set them: they offer remedies, which completed tries.
 	Fixes []Fix `json:"fixes,omitempty"`
 
 	// missing is set, and nothing else, where a rule could not tell.
 	missing missing
 	// shared is set where other findings may have the same cause.
 	shared *sharedCause
-	// complete adds what is slow to work out, once it is known that the finding is shown. triedFor is the pod that its fixes are for.
-	complete []func(Finding) Finding
-	triedFor *topology.Pod
+	advice
 }
 
 // Fix is steps to take in order.
@@ -154,6 +152,8 @@ type Step struct {
 	Cost string `json:"cost,omitempty"`
 	// NodeLabels are those that a node to be added must have, as key=value,key=value.
 	NodeLabels string `json:"nodeLabels,omitempty"`
+	// Tried means that the step's fix was applied to a copy of the cluster, and worked there.
+	Tried bool `json:"tried,omitempty"`
 }
 
 func stuck(id ID, about ref, summary string) Finding {
@@ -185,13 +185,6 @@ func (f Finding) with(details ...string) Finding {
 	return f
 }
 
-func (f Finding) fix(steps ...Step) Finding {
-	if len(steps) > 0 {
-		f.Fixes = append(slices.Clip(f.Fixes), steps)
-	}
-	return f
-}
-
 func (f Finding) endsIn(wait time.Duration) Finding {
 	f.Outlook, f.WaitSeconds = Waiting, int(max(wait, time.Second).Round(time.Second).Seconds())
 	return f
@@ -218,10 +211,5 @@ func asRisks(findings []Finding) []Finding {
 // asOutage raises a finding that a pod is waiting on.
 func (f Finding) asOutage() Finding {
 	f.Severity, f.Outlook = Down, Stuck
-	return f
-}
-
-func (f Finding) later(complete func(Finding) Finding) Finding {
-	f.complete = append(slices.Clip(f.complete), complete)
 	return f
 }

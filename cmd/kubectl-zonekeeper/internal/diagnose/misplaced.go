@@ -132,7 +132,7 @@ func recreateClaims(c *Cluster, pod *topology.Pod) []remedy {
 		}
 		r = r.and(remedy{steps: Fix{step}, change: editing(c.ClaimObject(claim.Key()), func(object *v1.PersistentVolumeClaim) {
 			object.Spec.VolumeName = ""
-			unselectNode(object)
+			cluster.SelectNode("")(object)
 		})})
 	}
 	if w.Kind == cluster.KindJob {
@@ -178,7 +178,7 @@ func fixClasses(c *Cluster, pod *topology.Pod, volumes []*topology.Volume, nodes
 		if !overridden && !pins(c, class) && ignoresScheduler(c, class.Driver) {
 			step := Step{Text: "Make the driver follow the scheduler's choice: run its csi-provisioner with --strict-topology, or add csi-zonekeeper and pin the class."}
 			if c.controllers.Of(class.Driver).Mode() == controller.Proxy || hasRecords(c, class.Driver) && proxied(c, class) {
-				step = pinStep(c, class)
+				step = pin(c, class).steps[0]
 			}
 			r.steps = append(r.steps, step)
 		}
@@ -219,7 +219,7 @@ func fixClassFor(c *Cluster, pod *topology.Pod, class *topology.Class, admit *to
 // fixClass has a class wait for pods. For a stuck pod it also drops a zone parameter, and admits a node, which may be nil.
 // It is empty if nothing needs to change.
 func fixClass(c *Cluster, class *topology.Class, forPod bool, admit *topology.Node) remedy {
-	object := cluster.Object[*storagev1.StorageClass](c.View, "", class.Name)
+	object := c.ClassObject(class)
 	changed, cost := object.DeepCopy(), ""
 	var changes []string
 	if class.Immediate && !pins(c, class) {
@@ -267,13 +267,11 @@ func restoredFor(c *Cluster, volume *topology.Volume, pod *topology.Pod) bool {
 func restoredWithoutDisk(c *Cluster, volume *topology.Volume, evidence string) Finding {
 	f := stuck(PVRestoredWithoutDisk, volumeRef(volume), fmt.Sprintf(
 		"Velero's restore %s created PV %s, but its disk is not here: a PV only points to where the disk was.", restoreOf(c, volume), volume.Name)).with(evidence).
-		fix(Step{
-			Text:    "Protect the original disk, which the other cluster may still use: deleting this PV must not delete it.",
-			Command: c.patch(volumeRef(volume), "spec.persistentVolumeReclaimPolicy", v1.PersistentVolumeReclaimRetain),
-		}, Step{Text: "Delete the workload, " + diskName(volume) + " and the PV. Restore them from a backup that holds the data, " +
-			"such as one made with --snapshot-move-data or --default-volumes-to-fs-backup, which makes new disks here."})
+		suggest(retain(c, volume, "Protect the original disk, which the other cluster may still use: deleting this PV must not delete it."),
+			Step{Text: "Delete the workload, " + diskName(volume) + " and the PV. Restore them from a backup that holds the data, " +
+				"such as one made with --snapshot-move-data or --default-volumes-to-fs-backup, which makes new disks here."})
 	if zones := c.ZonesOfVolume(volume); len(zones) > 0 && len(cluster.LocalTo(volume)) == 0 && len(c.Reach(volume.Affinity)) == 0 {
-		f = f.fix(Step{Text: "If disk " + volume.Handle + " does exist and this cluster can have nodes in " + zonesText(zones...) + ", add one there."})
+		f = f.suggest(Step{Text: "If disk " + volume.Handle + " does exist and this cluster can have nodes in " + zonesText(zones...) + ", add one there."})
 	}
 	return f
 }

@@ -34,7 +34,7 @@ func moveDisks(c *Cluster, pod *topology.Pod) []remedy {
 				setAffinity(t, volume, affinityFor(zones, zone))
 			}
 		}}
-		if nodes := try(c, pod, r); len(nodes) > 0 {
+		if nodes := nodesAfter(c, pod, r); len(nodes) > 0 {
 			classes := fixClasses(c, pod, moving, nodes)
 			// The command makes the new disk with the class, so it must allow the zone. Its binding mode does not matter to it.
 			widened := slices.ContainsFunc(moving, func(v *topology.Volume) bool { return c.Class(v.Class) != nil && !admitsAny(c.Class(v.Class), nodes) })
@@ -78,14 +78,14 @@ func moveStep(c *Cluster, pod *topology.Pod, volumes []*topology.Volume, zone st
 }
 
 // moveIdleDisk is for a PVC that no pod uses, in a zone whose nodes have been retired.
-func moveIdleDisk(c *Cluster, claim *topology.Claim, from string) []Fix {
+func moveIdleDisk(c *Cluster, claim *topology.Claim, from string) []remedy {
 	if moveRefused(c, move.Request{Namespace: claim.Namespace, Claim: claim.Name, From: from}) != "" {
 		return nil
 	}
-	return []Fix{{{
+	return []remedy{byHand(Step{
 		Text:    "Move PVC " + claim.Name + " to a zone that has nodes, through a snapshot.",
 		Command: c.kubectl("zonekeeper move %s -n %s", claimRef(claim).String(), claim.Namespace),
-	}}}
+	})}
 }
 
 // moveRefused returns the first reason, with its fix, that the input shows.
@@ -141,7 +141,7 @@ func unfinishedMoves(c *Cluster, wanted func(move.Move) bool) []Finding {
 				}
 				return strings.ReplaceAll(Quote(word), "%", "%%")
 			})
-			f = f.fix(Step{Text: capital(strings.TrimPrefix(ending.Why, "Or ")), Command: c.kubectl("zonekeeper " + strings.Join(words, " "))})
+			f = f.suggest(Step{Text: capital(strings.TrimPrefix(ending.Why, "Or ")), Command: c.kubectl("zonekeeper " + strings.Join(words, " "))})
 		}
 		findings = append(findings, f)
 	}

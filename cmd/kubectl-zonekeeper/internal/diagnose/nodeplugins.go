@@ -18,7 +18,8 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
 
-func driverMissing(c *Cluster, driver string, node *topology.Node) Finding {
+// driverMissing reports the node of a pod, which may be nil. To run elsewhere, the pod needs another remedy too.
+func driverMissing(c *Cluster, driver string, node *topology.Node, pod *topology.Pod, also remedy) Finding {
 	fault, step := nodePluginFault(c, driver, node)
 	f := stuck(DriverNotOnNode, nodeRef(node.Name),
 		fmt.Sprintf("Driver %s has not registered on %s, so none of its volumes can be attached or mounted there.", driver, node.Name))
@@ -26,11 +27,21 @@ func driverMissing(c *Cluster, driver string, node *topology.Node) Finding {
 	case fault != "":
 		f = f.with(capital(fault) + ".")
 	case !c.RegisteredDrivers().Has(driver):
-		return f.with("No node has it. Nodes have " + english.List(sets.List(c.RegisteredDrivers())) + ".").fix(Step{Text: "Install driver " + driver + "."})
+		return f.with("No node has it. Nodes have " + english.List(sets.List(c.RegisteredDrivers())) + ".").suggest(Step{Text: "Install driver " + driver + "."})
 	case !late(c, node.Created):
-		f = f.with("That is normal for a node's first minute.")
+		return f.with("That is normal for a node's first minute.").suggest(step)
 	}
-	return f.fix(step)
+	if f = f.suggest(step); pod == nil || namesNode(c, pod) && pod.Node != "" {
+		return f
+	}
+	// Some nodes cannot run the driver at all. Its topology labels are on those that do, and the scheduler reads labels.
+	wanted := v1.NodeSelectorRequirement{Key: v1.LabelHostname, Operator: v1.NodeSelectorOpNotIn, Values: []string{node.Labels[v1.LabelHostname]}}
+	for _, key := range c.Snapshot().TopologyKeys(driver) {
+		if _, found := node.Labels[key]; !found {
+			wanted = v1.NodeSelectorRequirement{Key: key, Operator: v1.NodeSelectorOpExists}
+		}
+	}
+	return f.toSchedule(pod).offer(also.and(requireNodes("run only where the driver does", wanted)))
 }
 
 // nodePluginDown looks at the node plugins that must mount a starting pod's volumes.
@@ -42,10 +53,10 @@ func nodePluginDown(c *Cluster, pod *topology.Pod) []Finding {
 			continue
 		}
 		if driverOnNoNode(c, driver) {
-			findings = append(findings, driverMissing(c, driver, node))
+			findings = append(findings, driverMissing(c, driver, node, pod, remedy{}))
 		} else if fault, step := nodePluginFault(c, driver, node); fault != "" {
 			findings = append(findings, stuck(NodePluginDown, nodeRef(node.Name),
-				fmt.Sprintf("No volume of %s can be mounted on %s: %s.", driver, node.Name, fault)).fix(step))
+				fmt.Sprintf("No volume of %s can be mounted on %s: %s.", driver, node.Name, fault)).suggest(step))
 		}
 	}
 	return findings
@@ -116,7 +127,7 @@ func nodePluginEvicted(c *Cluster, driver string) []Finding {
 	}
 	finding := func(about ref, step Step) Finding {
 		return about.finding(NodePluginEvicted, Risk, fmt.Sprintf("The node plugin of %s does not tolerate the out-of-service taint, so fencing a node evicts it.", driver)).
-			with("A node that returns without a reboot then cannot unmount the disks that have left, and must not take pods until it has.").fix(step)
+			with("A node that returns without a reboot then cannot unmount the disks that have left, and must not take pods until it has.").suggest(step)
 	}
 	if !c.Attachable(driver) {
 		return nil

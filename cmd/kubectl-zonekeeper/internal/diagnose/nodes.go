@@ -7,8 +7,11 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
@@ -60,12 +63,26 @@ func fenceTaint(node *topology.Node) (v1.Taint, bool) {
 	return usual, false
 }
 
-func fenceSteps(c *Cluster, node string) Fix {
+func fence(c *Cluster, node string) remedy {
 	taint := evacuation.Taint(v1.TaintEffectNoExecute)
-	return Fix{
+	return remedy{change: fencingNode(c, node), steps: Fix{
 		{Text: "See what fencing " + node + " would move.", Command: c.kubectl("zonekeeper plan %s", node)},
 		{Text: "Make sure that the machine is off. I cannot tell, and fencing a running node can corrupt its disks."},
 		{Text: "Fence it. Without this plugin, that is: " + c.kubectl("taint node %s %s", node, taint.ToString()), Command: c.kubectl("zonekeeper fence %s", node)},
+	}}
+}
+
+// fencingNode leaves the disks of a driver whose csi-attacher died with the node: their detach is asked for, and never done.
+func fencingNode(c *Cluster, node string) func(*cluster.Trial) {
+	return func(t *cluster.Trial) {
+		t.Fence(node)
+		for _, attachment := range c.AttachmentsOn(node) {
+			if t.Snapshot().Attachment(attachment.Name) == nil && c.controllers.Of(attachment.Driver).Survives(node).Verdict == controller.Dies {
+				object := c.AttachmentObject(attachment).DeepCopy()
+				object.DeletionTimestamp = new(metav1.NewTime(c.Inventory.Now))
+				t.Put(object)
+			}
+		}
 	}
 }
 
@@ -106,7 +123,7 @@ func keptOnDownNode(c *Cluster, pod *topology.Pod, node *topology.Node) []Findin
 	case state == evacuation.Virtual:
 		return []Finding{stuck(VirtualNodeDown, nodeRef(node.Name),
 			"Virtual node "+node.Name+" has been "+outageText(c, node)+". Its pods may well be running, so it cannot be fenced.").
-			fix(Step{Text: "Bring back the virtual kubelet that runs " + node.Name + "."})}
+			suggest(Step{Text: "Bring back the virtual kubelet that runs " + node.Name + "."})}
 	case state == evacuation.Unfenced && tolerates:
 		return []Finding{notFenced(c, pod, node), toleratesFence(c, pod, node)}
 	case state == evacuation.Unfenced:
@@ -119,7 +136,7 @@ func keptOnDownNode(c *Cluster, pod *topology.Pod, node *topology.Node) []Findin
 		if left, ends := evictedIn(c, pod, node); ends {
 			f = f.endsIn(left)
 		}
-		return []Finding{f.fix(Step{Text: "Add the effect NoExecute.", Command: c.kubectl("zonekeeper fence %s", node.Name)})}
+		return []Finding{f.offer(remedy{steps: Fix{{Text: "Add the effect NoExecute.", Command: c.kubectl("zonekeeper fence %s", node.Name)}}, change: fencingNode(c, node.Name)})}
 	}
 	return []Finding{failoverUnderWay(c, node).with("Pod " + pod.Name + " is still there.")}
 }
@@ -128,7 +145,7 @@ func failoverUnderWay(c *Cluster, node *topology.Node) Finding {
 	f := underWay(c, FailoverUnderWay, nodeRef(node.Name), taintedAt(node, v1.TaintNodeOutOfService),
 		node.Name+" is fenced, and its pods and disks are being moved. That normally takes under a minute.")
 	f.Severity = Down
-	return f.fix(Step{Text: "If it lasts, see whether kube-controller-manager runs. Before 1.26 it ignores the taint."})
+	return f.suggest(Step{Text: "If it lasts, see whether kube-controller-manager runs. Before 1.26 it ignores the taint."})
 }
 
 func notFenced(c *Cluster, pod *topology.Pod, node *topology.Node) Finding {
@@ -163,9 +180,9 @@ func notFenced(c *Cluster, pod *topology.Pod, node *topology.Node) Finding {
 	}
 	if renewsLease(c, node) {
 		return f.with("Its kubelet is renewing its Lease, so the machine is running. Do not fence it as it is.").
-			fix(Step{Text: "See why the kubelet reports that it is not Ready.", Command: c.on("describe", nodeRef(node.Name), "")}).fix(fenceSteps(c, node.Name)...)
+			suggest(Step{Text: "See why the kubelet reports that it is not Ready.", Command: c.on("describe", nodeRef(node.Name), "")}).offer(fence(c, node.Name))
 	}
-	return f.fix(fenceSteps(c, node.Name)...).fix(Step{Text: "Bring " + node.Name + " back."})
+	return f.offer(fence(c, node.Name), bringBack(node))
 }
 
 // renewsLease is only a hint, as it reads the node's clock. fence watches the Lease itself.
@@ -202,14 +219,16 @@ func toleratesFence(c *Cluster, pod *topology.Pod, node *topology.Node) Finding 
 	if left, ends := evictedIn(c, pod, node); ends && evacuation.Tainted(node) {
 		f = f.endsIn(left).with("Its tolerationSeconds will run out.")
 	}
-	var fix Fix
+	f.goal = unblocks(pod) // Also where another pod waits for its disk.
+	r := remedy{change: func(t *cluster.Trial) { fencingNode(c, node.Name)(t); t.Delete(pod) }}
 	if returnsToDeadNode(c, pod, node) {
 		f = f.with("Deleting it is not enough: its replacement can be scheduled to " + node.Name + " again.")
-		fix = Fix{dropToleration(c, w, taint)}
+		r.edits = []specEdit{dropToleration(c, w, taint)}
 	}
 	if !evacuation.Tainted(node) {
 		// Forcing is unsafe until then, and this delete is harmless if it comes early.
-		return f.fix(append(fix, Step{Text: "Once " + node.Name + " is fenced, delete the pod.", Command: c.on("delete", podRef(pod), "--wait=false")})...)
+		r.then = Fix{{Text: "Once " + node.Name + " is fenced, delete the pod.", Command: c.on("delete", podRef(pod), "--wait=false")}}
+		return f.offer(r)
 	}
 	text := "Force-delete the pod."
 	if w.Bare() {
@@ -217,7 +236,8 @@ func toleratesFence(c *Cluster, pod *topology.Pod, node *topology.Node) Finding 
 	}
 	// By name alone, it could hit a replacement that already runs on a live node.
 	selector := "metadata.name=" + pod.Name + ",spec.nodeName=" + node.Name
-	return f.fix(append(fix, Step{Text: text, Command: c.kubectl("delete pod -n %s --field-selector %s --force --grace-period=0", pod.Namespace, selector)})...)
+	r.then = Fix{{Text: text, Command: c.kubectl("delete pod -n %s --field-selector %s --force --grace-period=0", pod.Namespace, selector)}}
+	return f.offer(r)
 }
 
 func toleranceText(pod *topology.Pod, taint v1.Taint) string {
@@ -237,11 +257,21 @@ func returnsToDeadNode(c *Cluster, pod *topology.Pod, node *topology.Node) bool 
 	return !w.Bare() && pod.Tolerates(taint) && pod.Tolerates(v1.Taint{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoSchedule})
 }
 
-func dropToleration(c *Cluster, w *cluster.Workload, taint v1.Taint) Step {
-	step, _ := editStep(c, w, specEdit{text: "drop that toleration, and name instead the taints that it needs", cost: "It restarts the workload's pods.", apply: func(spec *v1.PodSpec) {
-		spec.Tolerations = slices.DeleteFunc(spec.Tolerations, func(t v1.Toleration) bool { return fencing.Matches(t, taint) })
-	}})
-	return step
+// dropToleration names in its place the taints that a workload needs: those of its pods' nodes that mean no trouble.
+func dropToleration(c *Cluster, w *cluster.Workload, fence v1.Taint) specEdit {
+	return specEdit{text: "drop that toleration, and name instead the taints that it needs", apply: func(spec *v1.PodSpec) {
+		before := len(spec.Tolerations)
+		if spec.Tolerations = slices.DeleteFunc(spec.Tolerations, func(t v1.Toleration) bool { return fencing.Matches(t, fence) }); len(spec.Tolerations) == before {
+			return
+		}
+		for _, replica := range w.Pods {
+			for _, taint := range ptr.Deref(c.Node(replica.Node), topology.Node{}).Taints {
+				if reservesNode(taint) && replica.Tolerates(taint) && !(&topology.Pod{Tolerations: spec.Tolerations}).Tolerates(taint) {
+					tolerate(taint).apply(spec)
+				}
+			}
+		}
+	}}
 }
 
 func onDeletedNode(c *Cluster, pod *topology.Pod) []Finding {
@@ -251,7 +281,7 @@ func onDeletedNode(c *Cluster, pod *topology.Pod) []Finding {
 	f := nodeRef(pod.Node).finding(NodeDeleted, Down, "Node "+pod.Node+" does not exist. Kubernetes deletes its pods within about a minute.")
 	if c.WorkloadOf(pod).Template != nil && namesNode(c, pod) {
 		f.Outlook = Stuck
-		return []Finding{f.with("Each replacement names it again, with nodeName.").fix(dropNodeName(c, pod)...)}
+		return []Finding{f.with("Each replacement names it again, with nodeName.").offer(dropNodeName())}
 	}
 	wait := time.Minute
 	if len(c.AttachedDisks(pod)) > 0 {
@@ -269,9 +299,13 @@ func fenceLeftOn(c *Cluster, node *topology.Node) []Finding {
 	f := stuck(FenceLeftOn, nodeRef(node.Name), located(c, node.Name)+" is Ready and has the out-of-service taint.").
 		with("It takes no pods, and its disks are detached without waiting for an unmount.")
 	if left := fencing.LeftoversOn(c.Snapshot(), node); !left.Clean() {
-		f = f.with("These must go before the taint does: " + left.String() + ".")
+		return []Finding{f.with("These must go before the taint does: " + left.String() + ".").suggest(unfenceStep(c, node.Name))}
 	}
-	return []Finding{f.fix(unfenceStep(c, node.Name))}
+	return []Finding{f.offer(unfence(c, node))}
+}
+
+func unfence(c *Cluster, node *topology.Node) remedy {
+	return onNode(node, oneCommand, unfenceStep(c, node.Name), func(n *v1.Node) { untaint(n, v1.TaintNodeOutOfService) })
 }
 
 func unfenceStep(c *Cluster, node string) Step {

@@ -92,6 +92,13 @@ func attachOutages() []outage {
 			w.nodes["a1"].Status.VolumesInUse = []v1.UniqueVolumeName{"kubernetes.io/csi/" + driver + "^disk-data-db-0"}
 			w.pend("a2")
 		}, []ID{DiskNotUnmounted}, Waiting, []string{"never forces a detach"}},
+		{"a VolumeAttachment that Kubernetes has lost track of", func(w *world) { w.pend("a2"); w.pod.CreationTimestamp = ago(time.Hour) },
+			[]ID{DetachPending}, Unknown, []string{"kubectl delete volumeattachment va-pv-data-db-0-a1"}},
+		{"the PV is being deleted", func(w *world) {
+			w.failAttach("is marked for deletion")
+			w.volume.DeletionTimestamp = new(ago(time.Hour))
+		},
+			[]ID{AttachFailing}, Stuck, []string{"is being deleted", `"Retain"`}},
 		{"detaching", func(w *world) { w.pend("a2"); w.attachment.DeletionTimestamp = new(ago(time.Second)) }, []ID{DetachPending}, Waiting, nil},
 		{"detach fails", func(w *world) {
 			w.pend("a2")
@@ -253,6 +260,10 @@ func claimOutages() []outage {
 			[]ID{ClaimCannotBind}, Stuck, []string{`"uid":null`}},
 		{"nodeName", func(w *world) { w.unbind(); w.pend("a1"); w.set.Spec.Template.Spec.NodeName = "a1" }, []ID{NodeNameSkipsBinder}, Stuck, []string{`"nodeName":null`}},
 		{"selected node is gone", func(w *world) { selected(w, "a9") }, []ID{SelectedNodeGone}, Stuck, []string{"selected-node-"}},
+		{"selected node has no driver", func(w *world) { selected(w, "a1"); w.registration("a1").Spec.Drivers = nil },
+			[]ID{DriverNotOnNode}, Stuck, []string{"The scheduler chose that node", `"operator":"NotIn","values":["a1"]`, "selected-node-"}},
+		{"csi-provisioner says nothing", func(w *world) { selected(w, "a1"); w.pod.CreationTimestamp = ago(time.Hour) },
+			[]ID{ClaimPending}, Unknown, []string{"csi-provisioner may not be running"}},
 		{"provisioning", func(w *world) { selected(w, "a1") }, []ID{ClaimPending}, Waiting, []string{"waits for disk.example.com"}},
 		{"a stock-out", func(w *world) {
 			selected(w, "a1")

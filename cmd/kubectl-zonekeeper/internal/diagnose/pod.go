@@ -54,7 +54,7 @@ func wrongNode(c *Cluster, pod *topology.Pod) []Finding {
 				findings = append(findings, inWrongZone(c, pod, volume))
 			}
 		case topology.DriverMissing:
-			findings = append(findings, driverMissing(c, obstacle.Subject, node))
+			findings = append(findings, driverMissing(c, obstacle.Subject, node, pod, remedy{}))
 		}
 	}
 	return findings
@@ -65,15 +65,19 @@ func inWrongZone(c *Cluster, pod *topology.Pod, volume *topology.Volume) Finding
 		return findings[0]
 	}
 	return stuck(PodInWrongZone, podRef(pod), fmt.Sprintf("The pod is bound to %s, and %s is %s. A pod never changes its node.",
-		located(c, pod.Node), diskName(volume), placeOf(c, volume))).fix(reschedule(c, pod)...)
+		located(c, pod.Node), diskName(volume), placeOf(c, volume))).offer(reschedule(c, pod))
 }
 
-// reschedule is the fix that gets a pod another node.
-func reschedule(c *Cluster, pod *topology.Pod) Fix {
+// reschedule gets a pod another node.
+func reschedule(c *Cluster, pod *topology.Pod) remedy {
 	if namesNode(c, pod) {
-		return dropNodeName(c, pod)
+		return dropNodeName()
 	}
-	return thenSchedule(c, pod, Fix{recreatePod(c, pod, "Delete the pod: it stays on "+pod.Node+" until it is scheduled anew.")})
+	return remedy{steps: Fix{recreatePod(c, pod, "Delete the pod: it stays on "+pod.Node+" until it is scheduled anew.")}, change: deleting(pod)}
+}
+
+func deleting(pod *topology.Pod) func(*cluster.Trial) {
+	return func(t *cluster.Trial) { t.Delete(pod) }
 }
 
 // namesNode reports whether the pod was given its node by spec.nodeName.
@@ -84,9 +88,8 @@ func namesNode(c *Cluster, pod *topology.Pod) bool {
 	return cluster.Condition(c.PodObject(pod), v1.PodScheduled).Status == ""
 }
 
-func dropNodeName(c *Cluster, pod *topology.Pod) Fix {
-	fix, _ := editSteps(c, pod, []specEdit{{text: "leave nodeName out, so that the scheduler chooses", apply: func(spec *v1.PodSpec) { spec.NodeName = "" }}})
-	return thenSchedule(c, pod, fix)
+func dropNodeName() remedy {
+	return remedy{edits: []specEdit{{text: "leave nodeName out, so that the scheduler chooses", apply: func(spec *v1.PodSpec) { spec.NodeName = "" }}}}
 }
 
 // mountedTwice reports a pod that names one volume twice. The kubelet mounts it once, waits for the other name for ever, and may say nothing.
@@ -110,17 +113,22 @@ func mountedTwice(c *Cluster, pod *topology.Pod) []Finding {
 			seen = append(seen, mount{source.Name, volume})
 			continue
 		}
-		once, _ := editSteps(c, pod, []specEdit{{byHand: true, apply: func(*v1.PodSpec) {},
-			text: fmt.Sprintf("drop volume %s and mount volume %s in its place, with a subPath if the two are to hold different files", source.Name, seen[i].name)}})
+		once := remedy{edits: []specEdit{{
+			text:   fmt.Sprintf("drop volume %s and mount volume %s in its place, with a subPath if the two are to hold different files", source.Name, seen[i].name),
+			byHand: true,
+			apply: func(spec *v1.PodSpec) {
+				spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v v1.Volume) bool { return v.Name == source.Name })
+			},
+		}}}
 		const consequence = " The kubelet takes them for one volume, and never starts the pod."
 		if seen[i].volume == volume {
 			return []Finding{stuck(VolumeMountedTwice, podRef(pod),
-				fmt.Sprintf("Volumes %s and %s of the pod both name PVC %s.%s", seen[i].name, source.Name, claim.Name, consequence)).fix(once...)}
+				fmt.Sprintf("Volumes %s and %s of the pod both name PVC %s.%s", seen[i].name, source.Name, claim.Name, consequence)).offer(once)}
 		}
 		return []Finding{stuck(VolumeMountedTwice, volumeRef(volume),
 			fmt.Sprintf("PVs %s and %s have the same volumeHandle, %s.%s", seen[i].volume.Name, volume.Name, volume.Handle, consequence)).
-			fix(Step{Text: "If they are meant to be different volumes, give each PV a volumeHandle of its own. That cannot be edited: make sure that the reclaim policy of " +
-				volume.Name + " is Retain, and create it, PVC " + claim.Name + " and the pod again."}).fix(once...)}
+			suggest(Step{Text: "If they are meant to be different volumes, give each PV a volumeHandle of its own. That cannot be edited: make sure that the reclaim policy of " +
+				volume.Name + " is Retain, and create it, PVC " + claim.Name + " and the pod again."}).offer(once)}
 	}
 	return nil
 }
@@ -140,7 +148,7 @@ func shuttingDown(c *Cluster, pod *topology.Pod) Finding {
 		f = f.endsIn(left)
 	}
 	if f.Outlook != Waiting {
-		f = f.with("The kubelet has not confirmed that its containers stopped and its disks are unmounted.").fix(c.describe(podRef(pod)))
+		f = f.with("The kubelet has not confirmed that its containers stopped and its disks are unmounted.").suggest(c.describe(podRef(pod)))
 	}
 	return f
 }
@@ -157,8 +165,13 @@ func finalizerFinding(c *Cluster, pod *topology.Pod) Finding {
 	if pod.Finished && len(c.AttachedDisks(pod)) == 0 && disks.Any(pod) {
 		f = f.with("Its disks are already detached.")
 	}
-	return f.fix(Step{Text: "Have the controller that owns " + names + " finish its work and release the pod."}).
-		fix(Step{Text: "Remove the finalizer.", Command: c.patch(podRef(pod), "metadata.finalizers", nil), Cost: "Whatever it stands for is skipped."})
+	release := func(t *cluster.Trial) {
+		cluster.Edit(t, c.PodObject(pod), func(object *v1.Pod) { object.Finalizers = nil })
+		t.Delete(pod)
+	}
+	return f.offer(
+		remedy{change: release, steps: Fix{{Text: "Have the controller that owns " + names + " finish its work and release the pod."}}},
+		remedy{change: release, steps: Fix{{Text: "Remove the finalizer.", Command: c.patch(podRef(pod), "metadata.finalizers", nil), Cost: "Whatever it stands for is skipped."}}})
 }
 
 // containerProblems reports what is left once node and disks are in order.
@@ -195,7 +208,7 @@ func containerProblems(c *Cluster, pod *topology.Pod) []Finding {
 			}
 		}
 	}
-	return append(gaps, f.with(troubles...).with(quoteEvents(c, object)...).fix(c.describe(podRef(pod))))
+	return append(gaps, f.with(troubles...).with(quoteEvents(c, object)...).suggest(c.describe(podRef(pod))))
 }
 
 func containerTroubles(pod *v1.Pod) []string {

@@ -7,10 +7,8 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
@@ -44,7 +42,7 @@ func heldBySidecar(c *Cluster, claim *topology.Claim, class *topology.Class) []F
 		f.Severity, f.Outlook = Note, Waiting
 		return []Finding{f}
 	case placement.NoZone, placement.Reject:
-		return []Finding{f.fix(Step{Text: "Change what that names. The PVC then goes ahead by itself."})}
+		return []Finding{f.suggest(Step{Text: "Change what that names. The PVC then goes ahead by itself."})}
 	default:
 		return nil
 	}
@@ -55,7 +53,7 @@ func provisioning(c *Cluster, claim *topology.Claim, class *topology.Class, pod 
 		c.HasIn(inventory.Claim, source.Namespace) && c.Claim(source.NamespacedName) == nil {
 		return stuck(ClaimCannotBind, claimRef(claim),
 			fmt.Sprintf("PVC %s is a clone of PVC %s, which does not exist.", claim.Name, source.Name)).
-			fix(Step{Text: "Create the source, or create the PVC again with another."})
+			suggest(Step{Text: "Create the source, or create the PVC again with another."})
 	}
 	since := claim.Created
 	if pod != nil && !class.Immediate && pod.Created.After(since) {
@@ -68,23 +66,27 @@ func provisioning(c *Cluster, claim *topology.Claim, class *topology.Class, pod 
 	}
 	object := c.ClaimObject(claim.Key())
 	failures := eventsOf(c, object, "ProvisioningFailed")
+	if len(failures) == 0 && f.Outlook != Waiting && c.HasIn(inventory.Event, claim.Namespace) {
+		return f.with("No Event reports an error either, so csi-provisioner may not be running.").with(quoteEvents(c, object)...).
+			suggest(Step{Text: "See whether the controller pod of " + class.Driver + " runs, and read the logs of its csi-provisioner."})
+	}
 	if len(failures) == 0 {
-		return f.with("The provisioner's errors show only in the PVC's Events.").with(quoteEvents(c, object)...).fix(c.describe(claimRef(claim)))
+		return f.with("The provisioner's errors show only in the PVC's Events.").with(quoteEvents(c, object)...).suggest(c.describe(claimRef(claim)))
 	}
 	f.Summary = fmt.Sprintf("%s fails to make the disk of PVC %s.", class.Driver, claim.Name)
 	f = f.with(quoteEvents(c, object)...)
 	if message := failures[0].Message; policy.ProfileOf(class.Driver).StockOut(message) || stockOut.MatchString(message) {
 		f.Severity, f.Outlook = Down, Unknown
 		f.Summary = fmt.Sprintf("The cloud has no capacity for the disk of PVC %s in the zone that was asked for.", claim.Name)
-		return f.fix(otherZone(c, claim, pod)...).fix(Step{Text: "Wait until the zone has capacity again, or use a StorageClass with another type of disk."})
+		return f.toSchedule(pod).offer(otherZone(c, claim, pod)...).suggest(Step{Text: "Wait until the zone has capacity again, or use a StorageClass with another type of disk."})
 	}
-	return f.fix(Step{Text: "Fix what the Event names. csi-provisioner tries again, at least every 5m."})
+	return f.suggest(Step{Text: "Fix what the Event names. csi-provisioner tries again, at least every 5m."})
 }
 
 var stockOut = regexp.MustCompile(`(?i)RESOURCE_POOL_EXHAUSTED|Insufficient\w*Capacity|ZonalAllocationFailed|(no|out of) ?stock|stock-?out|enough resources|(insufficient|no|out of) capacity`)
 
 // otherZone has the scheduler choose again for a PVC, with the nodes of the exhausted zone out of the way.
-func otherZone(c *Cluster, claim *topology.Claim, pod *topology.Pod) Fix {
+func otherZone(c *Cluster, claim *topology.Claim, pod *topology.Pod) []remedy {
 	node := c.Node(claim.SelectedNode)
 	if node == nil || node.Labels[v1.LabelTopologyZone] == "" || pod == nil {
 		return nil
@@ -93,28 +95,13 @@ func otherZone(c *Cluster, claim *topology.Claim, pod *topology.Pod) Fix {
 	if _, pinned := placement.RecordedZone(claim); pinned {
 		return pinElsewhere(c, claim, pod, zone)
 	}
-	fixes := working(c, pod, remedy{edits: []specEdit{{text: "avoid " + zonesText(zone) + ", through node affinity", apply: func(spec *v1.PodSpec) {
-		spec.Affinity = cmp.Or(spec.Affinity, &v1.Affinity{})
-		spec.Affinity.NodeAffinity = cmp.Or(spec.Affinity.NodeAffinity, &v1.NodeAffinity{})
-		required := cmp.Or(requiredAffinity(spec), &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{{}}})
-		for i := range required.NodeSelectorTerms {
-			term := &required.NodeSelectorTerms[i]
-			term.MatchExpressions = append(term.MatchExpressions, v1.NodeSelectorRequirement{Key: v1.LabelTopologyZone, Operator: v1.NodeSelectorOpNotIn, Values: []string{zone}})
-		}
-		spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = required
-	}}}, then: Fix{{
-		Text:    "Let the scheduler choose again for the PVC.",
-		Command: c.on("annotate", claimRef(claim), "%s", volumehelper.AnnSelectedNode+"-"),
-	}}})
-	if len(fixes) == 0 {
-		return nil
-	}
-	return fixes[0]
+	elsewhere := v1.NodeSelectorRequirement{Key: v1.LabelTopologyZone, Operator: v1.NodeSelectorOpNotIn, Values: []string{zone}}
+	return []remedy{requireNodes("avoid "+zonesText(zone), elsewhere).and(chooseAgain(c, claim))}
 }
 
 // pinElsewhere needs no change to the pod: csi-zonekeeper makes the disk where the PVC says, and the scheduler follows.
-func pinElsewhere(c *Cluster, claim *topology.Claim, pod *topology.Pod, exhausted string) Fix {
-	nodes := try(c, pod, remedy{})
+func pinElsewhere(c *Cluster, claim *topology.Claim, pod *topology.Pod, exhausted string) []remedy {
+	nodes := nodesAfter(c, pod, remedy{})
 	i := slices.IndexFunc(nodes, func(n *topology.Node) bool { return n.Labels[v1.LabelTopologyZone] != exhausted })
 	if i < 0 {
 		return nil
@@ -127,7 +114,7 @@ func pinElsewhere(c *Cluster, claim *topology.Claim, pod *topology.Pod, exhauste
 			Command: c.on("annotate", claimRef(unbound), "--overwrite %s %s", placement.RecordAnnotation+"-", placement.ZoneAnnotation+"="+zone),
 		})
 	}
-	return fix
+	return []remedy{{steps: fix}}
 }
 
 func classDriverMissing(c *Cluster, claim *topology.Claim, class *topology.Class) Finding {
@@ -135,7 +122,7 @@ func classDriverMissing(c *Cluster, claim *topology.Claim, class *topology.Class
 	f := stuck(ClassDriverMissing, classRef(class.Name),
 		fmt.Sprintf("StorageClass %s needs the CSI driver %s, and no node has it. Nodes have %s.", class.Name, class.Driver, present)).
 		with("PVC " + claim.Key().String() + " waits for it.")
-	if declared := cluster.Object[*storagev1.StorageClass](c.View, "", class.Name).Provisioner; declared != class.Driver {
+	if declared := c.ClassObject(class).Provisioner; declared != class.Driver {
 		f = f.with("Kubernetes hands the class's provisioner " + declared + " to that driver.")
 	}
 	var usable []string
@@ -145,8 +132,8 @@ func classDriverMissing(c *Cluster, claim *topology.Claim, class *topology.Class
 		}
 	}
 	slices.Sort(usable)
-	return f.fix(Step{Text: "Create the PVC again, which has no disk yet, with a StorageClass of a driver that is here" + prefixed(", such as ", english.List(usable)) + "."}).
-		fix(Step{Text: "Install driver " + class.Driver + ", or get its node plugin running."})
+	return f.suggest(Step{Text: "Create the PVC again, which has no disk yet, with a StorageClass of a driver that is here" + prefixed(", such as ", english.List(usable)) + "."}).
+		suggest(Step{Text: "Install driver " + class.Driver + ", or get its node plugin running."})
 }
 
 func noStorageCapacity(c *Cluster, claim *topology.Claim, pod *topology.Pod) Finding {
@@ -156,11 +143,9 @@ func noStorageCapacity(c *Cluster, claim *topology.Claim, pod *topology.Pod) Fin
 	if said := cluster.Condition(c.PodObject(pod), v1.PodScheduled).Message; !c.Has(inventory.Capacity) {
 		f = f.with("The input has no CSIStorageCapacity objects. The scheduler said " + excerpt(said) + ".")
 	}
-	return f.later(func(f Finding) Finding {
-		return f.fix(Step{
-			Text: "See what the driver publishes. Add or free storage in the pool that the class names, or create the PVC again with a size that fits. " +
-				"If the class has no entry, check its parameters, and that csi-provisioner runs with --enable-capacity.",
-			Command: c.kubectl("get csistoragecapacities -A -o custom-columns=CLASS:.storageClassName,FREE:.capacity,LARGEST:.maximumVolumeSize,WHERE:.nodeTopology.matchLabels"),
-		})
-	})
+	return f.offer(remedy{effort: repairMachine, untried: true, steps: Fix{{
+		Text: "See what the driver publishes. Add or free storage in the pool that the class names, or create the PVC again with a size that fits. " +
+			"If the class has no entry, check its parameters, and that csi-provisioner runs with --enable-capacity.",
+		Command: c.kubectl("get csistoragecapacities -A -o custom-columns=CLASS:.storageClassName,FREE:.capacity,LARGEST:.maximumVolumeSize,WHERE:.nodeTopology.matchLabels"),
+	}}})
 }

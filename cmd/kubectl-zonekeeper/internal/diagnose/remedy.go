@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	volumehelper "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
@@ -42,12 +40,17 @@ type remedy struct {
 	then  Fix
 	// only limits where the pod may then be sent, if the fix depends on that.
 	only string
+	// untried means that what the steps do cannot be modelled.
+	untried bool
 }
+
+// byHand is a remedy that cannot be tried, as it lies outside Kubernetes or needs a value that only the user knows.
+func byHand(steps ...Step) remedy { return remedy{steps: steps, untried: true} }
 
 // and returns the remedy that does both.
 func (r remedy) and(next remedy) remedy {
 	return remedy{
-		effort: max(r.effort, next.effort), edits: slices.Concat(r.edits, next.edits), only: cmp.Or(r.only, next.only),
+		effort: max(r.effort, next.effort), edits: slices.Concat(r.edits, next.edits), only: cmp.Or(r.only, next.only), untried: r.untried || next.untried,
 		steps: slices.Compact(slices.Concat(r.steps, next.steps)), then: slices.Compact(slices.Concat(r.then, next.then)),
 		change: func(t *cluster.Trial) { r.apply(t); next.apply(t) },
 	}
@@ -59,88 +62,14 @@ func (r remedy) apply(t *cluster.Trial) {
 	}
 }
 
-// try applies a remedy to a copy of the cluster, and returns the nodes that would then take the pod. There are none if
-// it leaves a pod that runs today with no node.
-func try(c *Cluster, pod *topology.Pod, r remedy) (nodes []*topology.Node) {
-	c.Try(func(t *cluster.Trial) {
-		for _, edit := range r.edits {
-			t.EditTemplate(c.WorkloadOf(pod), edit.apply)
-		}
-		r.apply(t)
-		nodes = t.Schedule(pod)
-	})
-	nodes = slices.DeleteFunc(nodes, func(n *topology.Node) bool { return !reachesFreeVolumes(c, pod, n) })
-	if r.only != "" && slices.ContainsFunc(nodes, func(n *topology.Node) bool { return n.Name != r.only }) {
-		return nil
-	}
-	return nodes
-}
-
-// working returns the fixes of the remedies that work, the least effort first.
-func working(c *Cluster, pod *topology.Pod, remedies ...remedy) []Fix {
-	const mostFixes, mostOfOneEffort = 5, 2
-	var passed []remedy
-	for _, r := range remedies {
-		edit, possible := editSteps(c, pod, r.edits)
-		nodes := try(c, pod, r)
-		if !possible || len(nodes) == 0 || len(r.steps)+len(edit) == 0 {
-			continue
-		}
-		r.steps = slices.Concat(r.steps, edit, r.then)
-		if len(r.edits) > 0 && restartedBy(c, pod) > 0 {
-			r.effort = max(r.effort, downtime)
-		}
-		// In a cluster with no other kind of node, untainted control-plane nodes are meant for workloads.
-		if !slices.ContainsFunc(nodes, isWorker) && (slices.ContainsFunc(c.Nodes(), isWorker) || slices.ContainsFunc(r.edits, isToleration)) {
-			r.effort = weakerRule
-			r.steps[0].Cost = strings.TrimSpace("The pod runs on a control-plane node, and can starve etcd and the API server. " + r.steps[0].Cost)
-		}
-		passed = append(passed, r)
-	}
-	slices.SortStableFunc(passed, func(a, b remedy) int { return cmp.Compare(a.effort, b.effort) })
-	var fixes []Fix
-	if len(passed) > 0 && passed[0].effort == weakerRule {
-		fixes = []Fix{{{Text: "Decide which rule may give way. Every fix that I found gives one up, and explain lists them."}}}
-	}
-	shown := map[effort]int{}
-	for _, r := range passed {
-		if !slices.ContainsFunc(fixes, func(fix Fix) bool { return slices.Equal(fix, r.steps) }) && len(fixes) < mostFixes && shown[r.effort] < mostOfOneEffort {
-			fixes = append(fixes, r.steps)
-			shown[r.effort]++
-		}
-	}
-	return fixes
-}
-
-func isWorker(node *topology.Node) bool {
-	return !slices.ContainsFunc([]string{"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/etcd"}, func(key string) bool {
-		_, labelled := node.Labels[key]
-		return labelled || slices.ContainsFunc(node.Taints, func(t v1.Taint) bool { return t.Key == key })
-	})
-}
-
-// withRemedies gives a finding about a pod that fits no node the fixes that work, in place of any that it has.
+// withRemedies gives a finding about a pod that fits no node the usual remedies.
 func withRemedies(c *Cluster, f Finding, pod *topology.Pod) Finding {
-	f.Fixes, f.triedFor = nil, pod
-	return f.later(func(f Finding) Finding {
+	return f.toSchedule(pod).later(func(f Finding) Finding {
 		refusals := refusalsOf(c, c.Fit(pod), pod)
-		f.Fixes = append(working(c, pod, slices.Concat(
+		return f.with(quoteEvents(c, c.PodObject(pod), "NotTriggerScaleUp", "TriggeredScaleUp", "Nominated")...).offer(slices.Concat(
 			newerTemplate(c, pod), clearNodes(c, pod, refusals), recreateClaims(c, pod), scaleUp(c, pod, refusals), addNode(c, pod, refusals), moveDisks(c, pod),
-		)...), f.Fixes...)
-		f = f.with(quoteEvents(c, c.PodObject(pod), "NotTriggerScaleUp", "TriggeredScaleUp", "Nominated")...)
-		if len(f.Fixes) == 0 && f.ID != NoStorageCapacity {
-			f = f.with("I tried the usual fixes on a copy of the cluster. None lets this pod run without stranding another.")
-		}
-		return f
+		)...)
 	})
-}
-
-// thenSchedule ends a fix that has a pod scheduled anew, with a warning if no node would take it.
-func thenSchedule(c *Cluster, pod *topology.Pod, fix Fix) Fix {
-	if !c.Has(inventory.Node) || c.Schedulable(pod) {
-		return fix
-	}
-	return append(fix, Step{Text: "That is not enough by itself: no node takes the pod then. Run explain again for that."})
 }
 
 // newerTemplate is for a StatefulSet that has been changed, and does not replace a stuck pod by itself.
@@ -189,7 +118,7 @@ func scaleUp(c *Cluster, pod *topology.Pod, refusals []refusal) []remedy {
 				t.AddPod(replica.DeepCopy())
 			}
 		}
-		if len(try(c, pod, r)) > 0 {
+		if len(nodesAfter(c, pod, r)) > 0 {
 			return []remedy{r}
 		}
 	}
@@ -207,8 +136,4 @@ func setAffinity(t *cluster.Trial, volume *topology.Volume, affinity *v1.NodeSel
 			pv.Spec.NodeAffinity = &v1.VolumeNodeAffinity{Required: affinity}
 		}
 	})
-}
-
-func unselectNode(claim *v1.PersistentVolumeClaim) {
-	delete(claim.Annotations, volumehelper.AnnSelectedNode)
 }

@@ -52,10 +52,7 @@ func clearNode(c *Cluster, pod *topology.Pod, r refusal) []remedy {
 func clearObstacle(c *Cluster, pod *topology.Pod, node *topology.Node, o topology.Obstacle) (_ remedy, possible bool) {
 	switch o.Cause {
 	case topology.NodeNotReady:
-		return onNode(node, repairMachine, Step{Text: "Bring " + node.Name + " back."}, func(n *v1.Node) {
-			n.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}
-			untaint(n, v1.TaintNodeUnreachable, v1.TaintNodeNotReady)
-		}), true
+		return bringBack(node), true
 	case topology.NodeCordoned:
 		step := Step{Text: "Uncordon " + node.Name + ", if its maintenance is over.", Command: c.kubectl("uncordon %s", node.Name)}
 		if node.Annotations[fencing.CordonedAnnotation] != "" {
@@ -88,6 +85,13 @@ func onNode(node *topology.Node, e effort, step Step, edit func(*v1.Node)) remed
 	return remedy{effort: e, steps: Fix{step}, change: func(t *cluster.Trial) { cluster.Edit(t, t.NodeObject(node.Name), edit) }}
 }
 
+func bringBack(node *topology.Node) remedy {
+	return onNode(node, repairMachine, Step{Text: "Bring " + node.Name + " back."}, func(n *v1.Node) {
+		n.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}
+		untaint(n, v1.TaintNodeUnreachable, v1.TaintNodeNotReady)
+	})
+}
+
 func untaint(node *v1.Node, keys ...string) {
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t v1.Taint) bool { return slices.Contains(keys, t.Key) })
 }
@@ -96,7 +100,7 @@ func clearTaint(c *Cluster, node *topology.Node, taint v1.Taint) (_ remedy, poss
 	remove := func(n *v1.Node) { untaint(n, taint.Key) }
 	switch {
 	case taint.Key == v1.TaintNodeOutOfService:
-		return onNode(node, oneCommand, unfenceStep(c, node.Name), remove), true
+		return unfence(c, node), true
 	case taint.Key == fencing.UnresponsiveKey:
 		return onNode(node, repairMachine, rebootStep(node), remove), true
 	case staleStartupTaint(c, node, taint) != "":
@@ -122,6 +126,11 @@ func reportsTrouble(taint v1.Taint) bool {
 		strings.HasPrefix(taint.Key, "karpenter.sh/") || isStartupTaint(taint)
 }
 
+// reservesNode recognises the taints that keep a node for certain pods.
+func reservesNode(taint v1.Taint) bool {
+	return !reportsTrouble(taint) && !marksForRemoval(taint) && taint.Key != fencing.UnresponsiveKey && taint.Effect != v1.TaintEffectPreferNoSchedule
+}
+
 func marksForRemoval(taint v1.Taint) bool {
 	return taint.Key == "ToBeDeletedByClusterAutoscaler" || strings.HasPrefix(taint.Key, "karpenter.sh/disrupt")
 }
@@ -139,7 +148,7 @@ func neighbourInTheWay(c *Cluster, pod *topology.Pod, r refusal) *topology.Pod {
 		return cmp.Compare(len(a.Claims), len(b.Claims))
 	}) {
 		w := c.WorkloadOf(other)
-		if !c.Serving(other) || !slices.Contains([]string{cluster.KindDeployment, cluster.KindStatefulSet, "replicaset"}, w.Kind) || w.SetsNodeName() ||
+		if !c.Serving(other) || !slices.Contains([]string{cluster.KindDeployment, cluster.KindStatefulSet, "replicaset"}, w.Kind) || namesNode(c, other) ||
 			other.Tolerates(cordonTaint()) ||
 			slices.ContainsFunc(c.BudgetsOf(other), func(b *evacuation.Budget) bool { return b.Allowed == 0 }) ||
 			crowded(refusal{r.node, fitWithout(c, pod, other).Obstacles(r.node)}) {
@@ -154,18 +163,19 @@ func neighbourInTheWay(c *Cluster, pod *topology.Pod, r refusal) *topology.Pod {
 }
 
 func moveNeighbour(c *Cluster, other *topology.Pod) remedy {
-	steps := offItsNode(c, other, "Move pod "+podKey(other)+", which another node can take.")
-	steps[1].Cost = other.Name + " is down until it has started there."
-	return remedy{effort: downtime, steps: steps, change: func(t *cluster.Trial) { t.Restart(other, other.Node) }}
+	r := offItsNode(c, other, "Move pod "+podKey(other)+", which another node can take.")
+	r.steps[len(r.steps)-1].Cost = other.Name + " is down until it has started there."
+	r.effort, r.change = downtime, func(t *cluster.Trial) { t.Restart(other, other.Node) }
+	r.steps, r.then = append(r.steps, r.then...), nil
+	return r
 }
 
-// offItsNode has a pod's replacement scheduled to another node.
-func offItsNode(c *Cluster, pod *topology.Pod, why string) Fix {
-	return Fix{
-		{Text: why + " First cordon " + pod.Node + ", so that it does not return there.", Command: c.kubectl("cordon %s", pod.Node)},
-		recreatePod(c, pod, "Delete the pod."),
-		{Text: "Wait until the new pod has a node, and then uncordon " + pod.Node + ".", Command: c.kubectl("uncordon %s", pod.Node)},
-	}
+// offItsNode has the steps that get a pod's replacement scheduled to another node.
+func offItsNode(c *Cluster, pod *topology.Pod, why string) remedy {
+	return remedy{
+		steps: Fix{{Text: why + " First cordon " + pod.Node + ", so that it does not return there.", Command: c.kubectl("cordon %s", pod.Node)}},
+		then:  Fix{{Text: "Wait until the new pod has a node, and then uncordon " + pod.Node + ".", Command: c.kubectl("uncordon %s", pod.Node)}},
+	}.and(reschedule(c, pod))
 }
 
 // addNode supposes a new node where the pod's disks are, with the labels that the pod selects.
@@ -199,7 +209,7 @@ func addNode(c *Cluster, pod *topology.Pod, refusals []refusal) []remedy {
 			t.Put(node)
 			t.Put(withDriversOf(c, pod, node.Name))
 		}}
-		if slices.ContainsFunc(try(c, pod, r), func(n *topology.Node) bool { return n.Name == node.Name }) {
+		if slices.ContainsFunc(nodesAfter(c, pod, r), func(n *topology.Node) bool { return n.Name == node.Name }) {
 			needed := labels.Merge(forPod, forDisks)
 			for key := range needed {
 				needed[key] = node.Labels[key]

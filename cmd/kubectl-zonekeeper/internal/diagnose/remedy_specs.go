@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
@@ -36,6 +37,18 @@ func tolerate(taint v1.Taint) specEdit {
 	return specEdit{text: "tolerate " + taint.ToString() + ", if nodes with that taint are meant for it", apply: func(spec *v1.PodSpec) {
 		spec.Tolerations = append(spec.Tolerations, v1.Toleration{Key: taint.Key, Operator: v1.TolerationOpEqual, Value: taint.Value, Effect: taint.Effect})
 	}}
+}
+
+func requireNodes(text string, requirement v1.NodeSelectorRequirement) remedy {
+	return remedy{effort: reconfigure, edits: []specEdit{{text: text + ", through node affinity", apply: func(spec *v1.PodSpec) {
+		spec.Affinity = cmp.Or(spec.Affinity, &v1.Affinity{})
+		spec.Affinity.NodeAffinity = cmp.Or(spec.Affinity.NodeAffinity, &v1.NodeAffinity{})
+		required := cmp.Or(requiredAffinity(spec), &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{{}}})
+		for i := range required.NodeSelectorTerms {
+			required.NodeSelectorTerms[i].MatchExpressions = append(required.NodeSelectorTerms[i].MatchExpressions, requirement)
+		}
+		spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = required
+	}}}}
 }
 
 // relax gives up the rule of a pod's own that keeps it off a node.
@@ -112,7 +125,7 @@ func editSteps(c *Cluster, pod *topology.Pod, edits []specEdit) (_ Fix, possible
 		step.Cost = strings.TrimSpace(fmt.Sprintf("%s It restarts %s of %s.", step.Cost, english.Count(others, "running pod"), w))
 	}
 	// A Deployment replaces a stuck pod by itself, and the others are made again by the step.
-	if slices.Contains([]string{cluster.KindDeployment, cluster.KindPod, cluster.KindJob}, w.Kind) || c.PodObject(pod).Status.Phase == v1.PodRunning {
+	if slices.Contains([]string{cluster.KindDeployment, cluster.KindPod, cluster.KindJob}, w.Kind) || c.PodObject(pod).Status.Phase == v1.PodRunning && !updatesOnDelete(w) {
 		return Fix{step}, possible
 	}
 	return Fix{step, deletePod(c, pod, "Once the template has changed, delete the pod, so that it is made from the new one.")}, possible
@@ -121,10 +134,14 @@ func editSteps(c *Cluster, pod *topology.Pod, edits []specEdit) (_ Fix, possible
 // restartedBy counts the running pods that a change to a pod's template restarts.
 func restartedBy(c *Cluster, pod *topology.Pod) int {
 	w := c.WorkloadOf(pod)
-	if w.Bare() || w.StatefulSet != nil && w.StatefulSet.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType {
+	if w.Bare() || updatesOnDelete(w) {
 		return 0
 	}
 	return len(slices.DeleteFunc(slices.Clone(w.Pods), func(p *topology.Pod) bool { return !c.Serving(p) }))
+}
+
+func updatesOnDelete(w *cluster.Workload) bool {
+	return w.StatefulSet != nil && w.StatefulSet.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType
 }
 
 // editStep changes a workload's template in the way that the API and the workload's owners allow.

@@ -1,8 +1,12 @@
 package diagnose
 
 import (
+	"flag"
 	"fmt"
 	"maps"
+	"math/rand/v2"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -16,8 +20,8 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 )
 
-// advice is a stuck db-0, with words that its first fix must have, that some fix must have, and that none may have.
-type advice struct {
+// adviceCase is a stuck db-0, with words that its first fix must have, that some fix must have, and that none may have.
+type adviceCase struct {
 	arrange            func(*world)
 	first, some, never []string
 }
@@ -58,9 +62,9 @@ func (w *world) crowd(claims ...string) {
 	request(w.pod, "2")
 }
 
-func ruleAdvice() map[string]advice {
+func ruleAdvice() map[string]adviceCase {
 	dedicated := v1.Taint{Key: "dedicated", Effect: v1.TaintEffectNoSchedule}
-	return map[string]advice{
+	return map[string]adviceCase{
 		"a selector against a used disk": {func(w *world) { w.unschedule(); w.change(inZone("b")) },
 			[]string{"kubectl zonekeeper move db-0 -n shop --to b"}, []string{`"nodeSelector":null`}, []string{"Add a node", "Create PVC"}},
 		"a disk that move would refuse": {func(w *world) {
@@ -128,16 +132,16 @@ func ruleAdvice() map[string]advice {
 	}
 }
 
-func diskAdvice() map[string]advice {
+func diskAdvice() map[string]adviceCase {
 	immediate := func(w *world) {
 		w.fresh()
 		w.change(inZone("b"))
 		w.class.VolumeBindingMode, w.class.Annotations = nil, map[string]string{"zonekeeper/placement": "off"}
 	}
-	keeps := func(change func(*world)) advice {
-		return advice{arrange: func(w *world) { immediate(w); change(w) }, never: []string{"Create PVC"}}
+	keeps := func(change func(*world)) adviceCase {
+		return adviceCase{arrange: func(w *world) { immediate(w); change(w) }, never: []string{"Create PVC"}}
 	}
-	return map[string]advice{
+	return map[string]adviceCase{
 		"an Immediate class": {immediate, []string{`"volumeBindingMode":"WaitForFirstConsumer"`, `"op":"test","path":"/metadata/uid"`, "| kubectl delete -f -", "nearly sure"}, nil, nil},
 		"a driver that ignores the selected node": {func(w *world) {
 			immediate(w)
@@ -165,10 +169,88 @@ func diskAdvice() map[string]advice {
 	}
 }
 
-func TestOnlyFixesThatWorkAreOffered(t *testing.T) {
+// nodeAdvice is about pods that have a node.
+func nodeAdvice() map[string]adviceCase {
+	const alone = "That alone does not"
+	everything := v1.Toleration{Operator: v1.TolerationOpExists}
+	return map[string]adviceCase{
+		"a fence that is enough": {func(w *world) { w.kill("a1") }, []string{"fence a1"}, nil, []string{alone}},
+		"a fence with nowhere to go": {func(w *world) { w.kill("a1"); w.nodes["a2"].Spec.Unschedulable = true },
+			[]string{"fence a1", "no-eligible-node is in its way"}, nil, nil},
+		"a fence and a finalizer":  {func(w *world) { w.kill("a1"); w.pod.Finalizers = []string{"x/y"} }, []string{"fence a1", "pod-finalizer is in its way"}, nil, nil},
+		"a fence and a toleration": {func(w *world) { w.kill("a1"); w.tolerate(everything) }, []string{"fence a1", "pod-tolerates-fence is in its way"}, nil, nil},
+		"a fence with no attacher": {func(w *world) {
+			w.sidecar.Spec.NodeName, w.sidecar.Spec.Tolerations = "a1", []v1.Toleration{everything}
+			w.kill("a1")
+		}, []string{"fence a1", "detach-pending is in its way"}, nil, nil},
+		"a toleration that the pod also needs": {func(w *world) {
+			w.taint("a1", v1.Taint{Key: "dedicated", Value: "db", Effect: v1.TaintEffectNoSchedule})
+			w.taint("a2", v1.Taint{Key: "dedicated", Value: "db", Effect: v1.TaintEffectNoSchedule})
+			w.fence("a1")
+			w.tolerate(everything)
+		}, []string{`"tolerations":[{"effect":"NoSchedule","key":"dedicated","operator":"Equal","value":"db"}]`}, nil, []string{alone}},
+		"a finalizer": {func(w *world) {
+			w.fence("a1")
+			terminate(w.pod, time.Minute)
+			w.pod.Finalizers, w.pod.Status.Phase = []string{"x/y"}, v1.PodFailed
+		}, []string{"release the pod"}, []string{`"finalizers":null`}, []string{alone}},
+		"a DaemonSet cannot be scaled": {func(w *world) { w.remove(w.set); owned(w.pod, "DaemonSet", "db"); w.sibling() }, []string{"its own PVC"}, nil, []string{"scale"}},
+		"scaling to one would stop a replica that runs": {func(w *world) {
+			w.deploy(3)
+			add(w, w.sibling().DeepCopy()).Name = "db-older"
+		}, []string{"its own PVC"}, []string{"--replicas=1"}, nil},
+		"a node that cannot run the driver": {func(w *world) {
+			w.pend("b1")
+			w.remove(w.attachment)
+			w.volume.Spec.NodeAffinity, w.registration("b1").Spec.Drivers = nil, nil
+			delete(w.nodes["b1"].Labels, zoneKey)
+		}, []string{"Get the node plugin"}, []string{`{"key":"` + zoneKey + `","operator":"Exists"}`}, nil},
+	}
+}
+
+func adviceCases() map[string]adviceCase {
 	cases := ruleAdvice()
 	maps.Copy(cases, diskAdvice())
-	for name, tc := range cases {
+	maps.Copy(cases, nodeAdvice())
+	return cases
+}
+
+func TestRecreateIsNotOfferedIfTheNewPodCouldNotRun(t *testing.T) {
+	w := newWorld()
+	w.deploy(1)
+	w.sibling()
+	mount(w.pod, "missing")
+
+	findings := explain(t, w, "db-0").Findings
+
+	if got := words(findings); !slices.Equal(ids(findings), []ID{ClaimMissing, DiskInUse}) || strings.Contains(got, "Recreate") {
+		t.Errorf("want both causes, and no fix that stops the old pod:\n%s", got)
+	}
+}
+
+func faults() []func(*world) {
+	return append(each(outages(), func(tc outage) func(*world) { return tc.arrange }), each(hazards(), func(tc hazard) func(*world) { return tc.arrange })...)
+}
+
+func TestACommandThatChangesTheClusterHasBeenTried(t *testing.T) {
+	changes := regexp.MustCompile(`^kubectl (patch|delete|annotate|scale|taint|cordon|uncordon|zonekeeper (fence|unfence))`)
+	// These need a zone that is not known, only protect a disk, restart a node plugin, or may make a PVC.
+	unmodelled := regexp.MustCompile(`ZONE|"Retain"|patch daemonset|volumeClaimTemplate,`)
+	for _, arrange := range faults() {
+		w := newWorld()
+		arrange(w)
+		for _, f := range w.cluster().Check("").Findings {
+			for _, fix := range f.Fixes {
+				if i := slices.IndexFunc(fix, func(s Step) bool { return changes.MatchString(s.Command) }); i >= 0 && fix[i].Tried == unmodelled.MatchString(fmt.Sprint(fix[i])) {
+					t.Errorf("%s: tried is %t for %s", f.ID, fix[i].Tried, fix[i].Command)
+				}
+			}
+		}
+	}
+}
+
+func TestOnlyFixesThatWorkAreOffered(t *testing.T) {
+	for name, tc := range adviceCases() {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld()
 			tc.arrange(w)
@@ -187,16 +269,31 @@ func TestOnlyFixesThatWorkAreOffered(t *testing.T) {
 	}
 }
 
+var mixes = flag.Uint64("mixes", 400, "how many clusters TestTrialsLeaveNoTrace makes of several faults")
+
 // A trial that left something behind would change the next answer.
 func TestTrialsLeaveNoTrace(t *testing.T) {
-	cases := ruleAdvice()
-	maps.Copy(cases, diskAdvice())
-	for name, tc := range cases {
-		w := newWorld()
-		tc.arrange(w)
+	check := func(name string, w *world) {
 		c := w.cluster()
 		if first, second := words(c.Check("").Findings), words(c.Check("").Findings); first != second {
 			t.Errorf("%s: first\n%s\nand then\n%s", name, first, second)
 		}
+	}
+	all, cases := faults(), adviceCases()
+	for _, name := range sortedKeys(cases) {
+		w := newWorld()
+		cases[name].arrange(w)
+		check(name, w)
+		all = append(all, cases[name].arrange)
+	}
+	for seed := range *mixes {
+		random, w := rand.New(rand.NewPCG(seed, 0)), newWorld()
+		for range 3 {
+			func() {
+				defer func() { _ = recover() }() // One fault may take away what the next would break.
+				all[random.IntN(len(all))](w)
+			}()
+		}
+		check(fmt.Sprint("seed ", seed), w)
 	}
 }

@@ -30,7 +30,7 @@ func tiedToNode(c *Cluster, pod *topology.Pod) []Finding {
 	}
 	if w.SetsNodeName() {
 		return []Finding{workloadRef(w).finding(NoSpareNode, Risk,
-			fmt.Sprintf("%s sets nodeName, so it is down while %s is.", w, pod.Node)).fix(dropNodeName(c, pod)...)}
+			fmt.Sprintf("%s sets nodeName, so it is down while %s is.", w, pod.Node)).toSchedule(pod).offer(dropNodeName())}
 	}
 	return nil
 }
@@ -60,8 +60,7 @@ func noSpareNode(c *Cluster, pod *topology.Pod) []Finding {
 		f.shared = &sharedCause{key: placeOf(c, volume) + refusalKey(reasons), subject: placeRef(c, volume),
 			summary: fmt.Sprintf("These pods are down if their node fails: their disks are %s, %s them.", placeOf(c, volume), why)}
 	}
-	f.triedFor = pod
-	return []Finding{f.later(func(f Finding) Finding {
+	return []Finding{f.toSchedule(pod).later(func(f Finding) Finding {
 		var refusals []refusal
 		c.Try(func(t *cluster.Trial) {
 			t.Lose(pod.Node, pod)
@@ -71,10 +70,9 @@ func noSpareNode(c *Cluster, pod *topology.Pod) []Finding {
 		// A pod that runs is not worth another's downtime.
 		remedies := slices.DeleteFunc(slices.Concat(clearNodes(c, pod, refusals), addNode(c, pod, append(refusals, refusal{node: c.Node(pod.Node)}))),
 			func(r remedy) bool { return r.effort == downtime })
-		f.Fixes = working(c, pod, each(remedies, func(r remedy) remedy {
+		return f.offer(each(remedies, func(r remedy) remedy {
 			return r.and(remedy{change: func(t *cluster.Trial) { t.Lose(pod.Node, pod) }})
 		})...)
-		return f
 	})}
 }
 
@@ -104,7 +102,22 @@ func fenceToleration(c *Cluster, w *cluster.Workload) []Finding {
 	if w.Template != nil && i > 0 {
 		return []Finding{f.with("The template does not: the pods are older than it, or an admission webhook adds the toleration.")}
 	}
-	return []Finding{f.fix(dropToleration(c, w, taint))}
+	if pod := samplePod(c, w); pod != nil {
+		return []Finding{f.toSchedule(pod).offer(remedy{edits: []specEdit{dropToleration(c, w, taint)}})}
+	}
+	step, _ := editStep(c, w, dropToleration(c, w, taint))
+	return []Finding{f.suggest(step)}
+}
+
+// samplePod returns a pod on which a change to a workload can be tried: one that runs, or else one that could. It may be nil.
+func samplePod(c *Cluster, w *cluster.Workload) *topology.Pod {
+	pods := livePods(w)
+	for _, suits := range []func(*topology.Pod) bool{c.Serving, c.Schedulable} {
+		if i := slices.IndexFunc(pods, suits); i >= 0 {
+			return pods[i]
+		}
+	}
+	return nil
 }
 
 func finalizerRisk(_ *Cluster, w *cluster.Workload) []Finding {
@@ -120,7 +133,7 @@ func finalizerRisk(_ *Cluster, w *cluster.Workload) []Finding {
 		f = workloadRef(w).finding(HasFinalizer, Note,
 			fmt.Sprintf("Pods of %s have finalizer %s. After a node fails they are replaced, but linger until it is removed.", w, names))
 	}
-	return []Finding{f.fix(Step{Text: "Make sure that the owner of " + names + " releases a pod whose node is dead, or drop the finalizer."})}
+	return []Finding{f.suggest(Step{Text: "Make sure that the owner of " + names + " releases a pod whose node is dead, or drop the finalizer."})}
 }
 
 func unknownTolerations(c *Cluster, w *cluster.Workload) []Finding {
@@ -131,7 +144,7 @@ func unknownTolerations(c *Cluster, w *cluster.Workload) []Finding {
 			if meant, unknown := unknownTaintKey(c, toleration.Key); unknown {
 				findings = append(findings, workloadRef(w).finding(UnknownTolerationKey, Risk,
 					fmt.Sprintf("%s tolerates %s, a taint that Kubernetes never sets, so that toleration does nothing.", w, toleration.Key)).
-					fix(changeStep(c, w, "Use "+meant+".", c.on("edit", workloadRef(w), ""))))
+					suggest(changeStep(c, w, "Use "+meant+".", c.on("edit", workloadRef(w), ""))))
 			}
 		}
 	}
@@ -179,11 +192,5 @@ func disksInOneZone(c *Cluster, w *cluster.Workload) []Finding {
 	}
 	f := workloadRef(w).finding(DisksInOneZone, Risk,
 		fmt.Sprintf("The disks of all %d replicas of %s are in %s, so an outage of that zone takes them all.", len(pods), w, zonesText(zones...)))
-	f.triedFor = pods[len(pods)-1]
-	return []Finding{f.later(func(f Finding) Finding {
-		if f.Fixes = working(c, f.triedFor, moveDisks(c, f.triedFor)...); len(f.Fixes) == 0 {
-			return f.with("No node of another zone takes " + f.triedFor.Name + " as it is.")
-		}
-		return f
-	})}
+	return []Finding{f.toSchedule(pods[len(pods)-1]).later(func(f Finding) Finding { return f.offer(moveDisks(c, f.pod)...) })}
 }

@@ -39,7 +39,7 @@ func needing[T any](kind inventory.Kind) rule[T] {
 
 // blockers returns everything that keeps a pod from running, and nothing for one that runs or has completed.
 func blockers(c *Cluster, pod *topology.Pod) []Finding {
-	return affecting(firstOf(podHeldByMove, podRule(c, pod))(c, pod), pod)
+	return unblocks(pod).of(affecting(firstOf(podHeldByMove, podRule(c, pod))(c, pod), pod))
 }
 
 // podRule chooses the rules by how far a pod has come.
@@ -81,15 +81,27 @@ func runningPodRisks(c *Cluster, pod *topology.Pod) []Finding {
 }
 
 func volumeRisks(c *Cluster, volume *topology.Volume) []Finding {
-	return affecting(asRisks(firstOf(unreachableVolume, outdatedAffinity, missingAffinity)(c, volume)), c.UsersOf(volume)...)
+	return repeatable(c, func(c *Cluster) []Finding {
+		return affecting(asRisks(firstOf(unreachableVolume, outdatedAffinity, missingAffinity)(c, c.Volume(volume.Name))), c.UsersOf(volume)...)
+	})
 }
 
 func classRisks(c *Cluster, class *topology.Class) []Finding {
-	return firstOf(invalidClass, classNotPinned, allOf(immediateClass, classInAudit))(c, class)
+	return repeatable(c, func(c *Cluster) []Finding {
+		return firstOf(invalidClass, classNotPinned, allOf(immediateClass, classInAudit))(c, c.Class(class.Name))
+	})
 }
 
 func nodeRisks(c *Cluster, node *topology.Node) []Finding {
-	return allOf(fenceLeftOn, keptAfterFailover)(c, node)
+	return repeatable(c, func(c *Cluster) []Finding { return allOf(fenceLeftOn, keptAfterFailover)(c, c.Node(node.Name)) })
+}
+
+func unusedClaimRisks(c *Cluster, claim *topology.Claim) []Finding {
+	return repeatable(c, func(c *Cluster) []Finding { return whyUnbound(c, c.Claim(claim.Key()), nil) })
+}
+
+func attachmentRisks(c *Cluster, attachment *topology.Attachment) []Finding {
+	return repeatable(c, func(c *Cluster) []Finding { return unusedAttachment(c, c.Snapshot().Attachment(attachment.Name)) })
 }
 
 func driverRisks(c *Cluster, driver string) []Finding {

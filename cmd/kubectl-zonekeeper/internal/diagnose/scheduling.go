@@ -30,7 +30,9 @@ func betaAffinity(c *Cluster, pod *topology.Pod) []Finding {
 			c.Try(func(t *cluster.Trial) {
 				affinity, _ := renamed(volume.Affinity)
 				setAffinity(t, volume, affinity)
-				findings = append(findings, completed(unschedulable(within(c, t), pod))...)
+				for _, f := range unschedulable(within(c, t), pod) {
+					findings = append(findings, completed(within(c, t), f))
+				}
 			})
 			return findings
 		}
@@ -73,6 +75,7 @@ func unreachableVolumes(c *Cluster, pod *topology.Pod) []Finding {
 			case restoredFor(c, volume, pod):
 				f = restoredWithoutDisk(c, volume, "It requires "+selectorText(volume.Affinity)+", and no node here matches.")
 			case f.ID == ZoneNoNode, f.ID == PVAffinityUnmatched && neverUsed(c, volume, pod):
+				f.remedies = nil
 				f = withRemedies(c, suspectDisks(c, f, pod), pod)
 			}
 			findings = append(findings, f)
@@ -111,6 +114,7 @@ func requiredAffinity(spec *v1.PodSpec) *v1.NodeSelector {
 func zoneDown(c *Cluster, pod *topology.Pod) []Finding {
 	if volume := c.NarrowestVolume(pod); volume != nil {
 		if findings := zoneWithoutNode(c, volume); len(findings) > 0 {
+			findings[0].remedies = nil
 			return []Finding{withRemedies(c, findings[0], pod)}
 		}
 	}
@@ -249,9 +253,9 @@ func notScheduled(c *Cluster, pod *topology.Pod) []Finding {
 		} else {
 			f = f.with(quoteEvents(c, object, "FailedScheduling")...)
 		}
-		return []Finding{f.with("If you have just removed the cause, it tries again within 5m. I do not check devices or scheduler plugins.").fix(c.describe(podRef(pod)))}
+		return []Finding{f.with("If you have just removed the cause, it tries again within 5m. If its words stay untrue, its cache is stale: restart it. I do not check devices or scheduler plugins.").suggest(c.describe(podRef(pod)))}
 	}
 	f := underWay(c, NotScheduled, podRef(pod), pod.Created,
 		"Scheduler "+cmp.Or(object.Spec.SchedulerName, v1.DefaultSchedulerName)+" has not looked at the pod yet.")
-	return []Finding{f.fix(Step{Text: "If that lasts, see whether that scheduler runs."})}
+	return []Finding{f.suggest(Step{Text: "If that lasts, see whether that scheduler runs."})}
 }

@@ -28,21 +28,24 @@ func inUse(c *Cluster, d cluster.Disk, holder, waiter *topology.Pod) Finding {
 	w, other := c.WorkloadOf(waiter), c.WorkloadOf(holder)
 	switch {
 	case w == other && w.Kind == cluster.KindDeployment && w.Replicas() <= 1:
-		return f.with("The rolling update keeps the old pod until the new one is ready, and the new one waits for the old one's disk.").fix(recreateStrategy(c, w))
+		return f.with("The rolling update keeps the old pod until the new one is ready, and the new one waits for the old one's disk.").offer(recreateStrategy(c, w, waiter))
 	case w == other:
-		return f.with(fmt.Sprintf("The replicas of %s share the one PVC.", w)).fix(oneReplica(c, w)).fix(claimEach())
+		return f.with(fmt.Sprintf("The replicas of %s share the one PVC.", w)).offer(unshare(c, w)...)
 	case d.Volume != nil && disjoint(c.VolumesOfPod(holder), c.VolumesOfPod(waiter)):
 		f = f.with("Two PVs name the same disk, " + d.Handle + ".")
 	case unit == "node" && c.Node(holder.Node) != nil:
-		f.Fixes = working(c, waiter, beside(c, waiter, holder)...)
+		f = f.offer(beside(c, waiter, holder)...)
 	}
 	if oneOff(w) {
 		// It is there for the data, so an empty disk is of no use to it.
-		return f.fix(Step{Text: fmt.Sprintf("Give %s a copy: a PVC made from a VolumeSnapshot or as a clone of %s.", w, diskText(d))})
+		return f.suggest(Step{Text: fmt.Sprintf("Give %s a copy: a PVC made from a VolumeSnapshot or as a clone of %s.", w, diskText(d))})
 	}
-	f = f.fix(Step{Text: fmt.Sprintf("Give %s a PVC of its own, or give both ReadWriteMany storage.", w), Cost: "A new PVC starts empty."})
+	f = f.suggest(Step{Text: fmt.Sprintf("Give %s a PVC of its own, or give both ReadWriteMany storage.", w), Cost: "A new PVC starts empty."})
 	if oneOff(other) {
-		f = f.fix(Step{Text: fmt.Sprintf("Stop %s, or wait until it has finished.", other), Cost: "Its work is cut short."})
+		f = f.offer(remedy{
+			steps:  Fix{{Text: fmt.Sprintf("Stop %s, or wait until it has finished.", other), Cost: "Its work is cut short."}},
+			change: keepingOnly(other, nil),
+		})
 	}
 	return f
 }
@@ -68,7 +71,7 @@ func beside(c *Cluster, pod, holder *topology.Pod) []remedy {
 	}
 	for _, edit := range edits {
 		for _, r := range clearNode(c, pod, rest) {
-			if r = r.and(remedy{effort: reconfigure, edits: []specEdit{edit}, only: node.Name}); len(try(c, pod, r)) > 0 {
+			if r = r.and(remedy{effort: reconfigure, edits: []specEdit{edit}, only: node.Name}); len(nodesAfter(c, pod, r)) > 0 {
 				return []remedy{r}
 			}
 		}
@@ -80,21 +83,41 @@ func onePod(claim *v1.PersistentVolumeClaim) bool {
 	return claim != nil && slices.Contains(claim.Spec.AccessModes, v1.ReadWriteOncePod)
 }
 
-func recreateStrategy(c *Cluster, w *cluster.Workload) Step {
+// recreateStrategy stops every pod but the next one.
+func recreateStrategy(c *Cluster, w *cluster.Workload, next *topology.Pod) remedy {
 	step := changeStep(c, w, "Have "+w.String()+" stop the old pod before it starts the new one.",
 		c.patch(workloadRef(w), "spec.strategy", map[string]any{"type": "Recreate", "rollingUpdate": nil}))
 	step.Cost = "Each rollout has a short outage, which one single-node disk makes unavoidable."
-	return step
+	return remedy{steps: Fix{step}, change: keepingOnly(w, next)}
 }
 
-func oneReplica(c *Cluster, w *cluster.Workload) Step {
+func keepingOnly(w *cluster.Workload, kept *topology.Pod) func(*cluster.Trial) {
+	return func(t *cluster.Trial) {
+		for _, pod := range livePods(w) {
+			if pod != kept {
+				t.Stop(pod)
+			}
+		}
+	}
+}
+
+// keptReplica returns the pod that is left when a workload is scaled to one, or nil if that cannot be told.
+func keptReplica(c *Cluster, w *cluster.Workload) *topology.Pod {
+	if pods := livePods(w); w.Kind == cluster.KindStatefulSet && len(pods) > 0 {
+		return pods[0]
+	}
+	return samplePod(c, w)
+}
+
+// unshare is for replicas that need one PVC.
+func unshare(c *Cluster, w *cluster.Workload) []remedy {
+	claimEach := byHand(Step{Text: "Give each replica its own PVC, with a StatefulSet's volumeClaimTemplates, or use ReadWriteMany storage."})
+	if w.Kind == cluster.KindDaemonSet || w.Kind == cluster.KindJob { // They cannot be scaled.
+		return []remedy{claimEach}
+	}
 	step := changeStep(c, w, "Run one replica.", c.on("scale", workloadRef(w), "--replicas=1"))
 	step.Cost = "The other replicas are removed."
-	return step
-}
-
-func claimEach() Step {
-	return Step{Text: "Give each replica its own PVC, with a StatefulSet's volumeClaimTemplates, or use ReadWriteMany storage."}
+	return []remedy{{steps: Fix{step}, change: keepingOnly(w, keptReplica(c, w))}, claimEach}
 }
 
 // sharedDisks reports a template whose pods, side by side, need one single-node PVC.
@@ -114,11 +137,11 @@ func sharedDisks(c *Cluster, w *cluster.Workload) []Finding {
 		if w.Replicas() > 1 {
 			findings = append(findings, workloadRef(w).finding(SharedDisk, Risk,
 				fmt.Sprintf("The %d replicas of %s share PVC %s, which only one node can have.", w.Replicas(), w, claim.Name)).
-				fix(oneReplica(c, w)).fix(claimEach()))
+				toSchedule(keptReplica(c, w)).offer(unshare(c, w)...))
 		} else if w.Deployment != nil && overlaps(w.Deployment.Spec.Strategy) {
 			findings = append(findings, workloadRef(w).finding(SharedDisk, Risk,
 				fmt.Sprintf("A rolling update of %s hangs if the new pod gets another node: the old one keeps PVC %s.", w, claim.Name)).
-				fix(recreateStrategy(c, w)))
+				toSchedule(samplePod(c, w)).offer(recreateStrategy(c, w, samplePod(c, w))))
 		}
 	}
 	return findings

@@ -79,7 +79,7 @@ func unattendedUnderWay(c *Cluster, node *topology.Node) Finding {
 		node.Name+" stopped answering, and an unattended failover is moving its pods. Each starts elsewhere once its disks have detached.")
 	f.Severity = Down
 	return f.with(quoteEvents(c, c.NodeObject(node.Name), fencing.FailoverBlocked)...).
-		fix(Step{Text: "If it lasts, the cloud cannot detach from the hung machine. Power it off, and then fence it.", Command: c.kubectl("zonekeeper plan %s", node.Name)})
+		suggest(Step{Text: "If it lasts, the cloud cannot detach from the hung machine. Power it off, and then fence it.", Command: c.kubectl("zonekeeper plan %s", node.Name)})
 }
 
 // keptAfterFailover reports a node that takes no pods because it may still have mounts from before an unattended failover.
@@ -94,7 +94,7 @@ func keptAfterFailover(c *Cluster, node *topology.Node) []Finding {
 	}
 	return []Finding{nodeRef(node.Name).finding(NodeNotClean, Risk,
 		located(c, node.Name)+" has returned after an unattended failover. It takes no pods until it shows that its old mounts are gone.").
-		with("Still there: " + left.String() + ".").fix(rebootStep(node))}
+		with("Still there: " + left.String() + ".").suggest(rebootStep(node))}
 }
 
 func rebootStep(node *topology.Node) Step {

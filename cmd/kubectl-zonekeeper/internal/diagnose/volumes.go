@@ -68,10 +68,8 @@ func outdatedAffinity(c *Cluster, volume *topology.Volume) []Finding {
 		f.Summary += "a beta label that newer nodes may not have."
 	}
 	patched, _ := renamed(stored.Required)
-	return []Finding{f.fix(Step{
-		Text:    "Rename the key, the one change that the API allows. Nothing happens to the disk.",
-		Command: c.patch(volumeRef(volume), "spec.nodeAffinity.required", patched),
-	}).fix(Step{Text: "Before Kubernetes 1.27, give every node the label " + english.List(old) + " instead."})}
+	return []Finding{f.offer(patchAffinity(c, volume, patched, "Rename the key, the one change that the API allows. Nothing happens to the disk.")).
+		suggest(Step{Text: "Before Kubernetes 1.27, give every node the label " + english.List(old) + " instead."})}
 }
 
 // unreachableVolume reports a PV that no node can use, Ready or not.
@@ -89,8 +87,8 @@ func unreachableVolume(c *Cluster, volume *topology.Volume) []Finding {
 		fmt.Sprintf("PV %s (%s) requires %s, and no node matches.", volume.Name, diskName(volume), selectorText(volume.Affinity)))
 	if nodes := cluster.LocalTo(volume); len(nodes) > 0 {
 		return []Finding{f.with("It is local to " + english.List(nodes) + ", and its data cannot move.").
-			fix(Step{Text: "Bring that node back, under the same name."}).
-			fix(Step{Text: "If the data is lost or has a replica, delete the PVC and then the pod, for an empty volume elsewhere."})}
+			suggest(Step{Text: "Bring that node back, under the same name."}).
+			suggest(Step{Text: "If the data is lost or has a replica, delete the PVC and then the pod, for an empty volume elsewhere."})}
 	}
 	for _, e := range cluster.Requirements(volume.Affinity) {
 		if values := c.LabelValues(e.Key); len(values) == 0 {
@@ -99,8 +97,8 @@ func unreachableVolume(c *Cluster, volume *topology.Volume) []Finding {
 			f = f.with("For " + e.Key + ", nodes have " + english.List(values) + ".")
 		}
 	}
-	return []Finding{f.fix(Step{Text: "Give those labels to the nodes that can reach the disk. A driver sets its own when its node plugin registers."}).
-		fix(Step{Text: "Affinity cannot be changed: set the PV's reclaim policy to Retain, and create it and its PVC again with the right one."})}
+	return []Finding{f.suggest(Step{Text: "Give those labels to the nodes that can reach the disk. A driver sets its own when its node plugin registers."}).
+		suggest(Step{Text: "Affinity cannot be changed: set the PV's reclaim policy to Retain, and create it and its PVC again with the right one."})}
 }
 
 // zoneWithoutNode reports a PV in a zone whose nodes, if it has any, are all down.
@@ -110,7 +108,7 @@ func zoneWithoutNode(c *Cluster, volume *topology.Volume) []Finding {
 		return nil
 	}
 	f := stuck(ZoneNoNode, placeRef(c, volume), "There is no node in "+zonesText(zones...)+", and a disk cannot leave its zone.").
-		fix(addNodeText(zones[0], requiredLabels(volume.Affinity)))
+		suggest(addNodeText(zones[0], requiredLabels(volume.Affinity)))
 	if i := slices.IndexFunc(zones, func(zone string) bool { return len(known.Members[zone]) > 0 }); i >= 0 {
 		down := known.Members[zones[i]]
 		f.Summary = "No node in " + zonesText(zones...) + " is Ready, and a disk cannot leave its zone."
@@ -119,11 +117,11 @@ func zoneWithoutNode(c *Cluster, volume *topology.Volume) []Finding {
 	f = f.with(diskName(volume) + " is there.")
 	if claim := c.Claim(volume.Claim); claim != nil && len(c.PodsUsing(claim)) == 0 && len(zones) == 1 && len(known.Members[zones[0]]) == 0 {
 		f = f.later(func(f Finding) Finding {
-			f.Fixes = append(moveIdleDisk(c, claim, zones[0]), f.Fixes...)
+			f.remedies = append(moveIdleDisk(c, claim, zones[0]), f.remedies...)
 			return f
 		})
 	}
-	return []Finding{f.fix(Step{Text: "If the zone is gone for good, restore a snapshot or backup to a new PVC in another zone.", Cost: "What was written since is lost."})}
+	return []Finding{f.suggest(Step{Text: "If the zone is gone for good, restore a snapshot or backup to a new PVC in another zone.", Cost: "What was written since is lost."})}
 }
 
 // lacksAffinity reports whether a volume may be tied to a zone that the scheduler does not know.
@@ -146,10 +144,17 @@ func mayBeElsewhere(c *Cluster, volume *topology.Volume, name string) bool {
 	return !slices.Contains(placement.Prove(c.Snapshot(), volume, nil).Zones, zone)
 }
 
-func addAffinity(c *Cluster, volume *topology.Volume) Fix {
+func patchAffinity(c *Cluster, volume *topology.Volume, affinity *v1.NodeSelector, text string) remedy {
+	return remedy{
+		steps:  Fix{{Text: text, Command: c.patch(volumeRef(volume), "spec.nodeAffinity.required", affinity)}},
+		change: func(t *cluster.Trial) { setAffinity(t, volume, affinity) },
+	}
+}
+
+func addAffinity(c *Cluster, volume *topology.Volume) remedy {
 	proof := placement.Prove(c.Snapshot(), volume, nil)
 	if proof.Affinity != nil {
-		return Fix{{Text: "Add the affinity: " + proof.Why + ".", Command: c.patch(volumeRef(volume), "spec.nodeAffinity.required", proof.Affinity)}}
+		return patchAffinity(c, volume, proof.Affinity, "Add the affinity: "+proof.Why+".")
 	}
 	lookUp := "Look up the zone of disk " + volume.Handle + " in the cloud, and set ZONE to it in your shell. " +
 		"I have no proof of it, and a wrong affinity cannot be changed."
@@ -166,7 +171,7 @@ func addAffinity(c *Cluster, volume *topology.Volume) Fix {
 	// The shell refuses the command if it is pasted with no zone set.
 	command = strings.Replace(command, `"values":[""]}]}]}}}}'`, `"values":["'"${ZONE:?}"'"]}]}]}}}}'`, 1)
 	add := "Add the affinity. Under zonekeeper/placement=pin, annotating the PV with " + placement.ZoneAnnotation + "=$ZONE does the same."
-	return Fix{{Text: lookUp}, {Text: add, Command: command}}
+	return byHand(Step{Text: lookUp}, Step{Text: add, Command: command})
 }
 
 func missingAffinity(c *Cluster, volume *topology.Volume) []Finding {
@@ -186,7 +191,7 @@ func missingAffinity(c *Cluster, volume *topology.Volume) []Finding {
 			f = f.with("It is attached to " + located(c, attachment.Node) + " now.")
 		}
 	}
-	return []Finding{f.fix(addAffinity(c, volume)...)}
+	return []Finding{f.offer(addAffinity(c, volume))}
 }
 
 func addNodeText(zone string, needed map[string]string) Step {
@@ -195,4 +200,8 @@ func addNodeText(zone string, needed map[string]string) Step {
 		step.Text += " It must have " + step.NodeLabels + ". " + autoscalerText(needed)
 	}
 	return step
+}
+
+func retain(c *Cluster, volume *topology.Volume, text string) Step {
+	return Step{Text: text, Command: c.patch(volumeRef(volume), "spec.persistentVolumeReclaimPolicy", v1.PersistentVolumeReclaimRetain)}
 }

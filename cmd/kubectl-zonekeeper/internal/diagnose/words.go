@@ -58,6 +58,8 @@ func nodeRef(name string) ref               { return ref{kind: "node", name: nam
 func classRef(name string) ref              { return ref{kind: "sc", name: name} }
 func workloadRef(w *cluster.Workload) ref   { return ref{w.Kind, w.Namespace, w.Name} }
 
+func attachmentRef(a *topology.Attachment) ref { return ref{kind: "volumeattachment", name: a.Name} }
+
 func diskRef(d cluster.Disk) ref {
 	switch {
 	case d.Volume == nil:

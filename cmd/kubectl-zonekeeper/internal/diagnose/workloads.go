@@ -40,7 +40,7 @@ func missingPods(c *Cluster, w *cluster.Workload) []Finding {
 	if refusal := replicaFailure(w); refusal != "" {
 		f = stuck(PodNotCreated, workloadRef(w), summary).with("The API said: " + excerpt(refusal))
 	}
-	return []Finding{f.fix(c.describe(workloadRef(w)))}
+	return []Finding{f.suggest(c.describe(workloadRef(w)))}
 }
 
 // reportedReplicas is how many pods the workload's controller has counted.

@@ -21,6 +21,8 @@ type Printer struct {
 	colour bool
 	// width is the terminal's, or 80 columns.
 	width int
+	// untried is whether a fix has been written that was not tried.
+	untried bool
 }
 
 // NewPrinter uses colour only on a terminal, and honours NO_COLOR.

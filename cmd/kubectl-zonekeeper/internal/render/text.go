@@ -109,12 +109,16 @@ func (p *Printer) finding(f diagnose.Finding, full bool) {
 		switch {
 		case i > 0 && !full:
 			return
+		case i > 0 && !fix[0].Tried:
+			label, p.untried = "Or try:", true
 		case i > 0:
 			label = "Or:"
 		case f.Outlook == diagnose.Waiting && f.WaitSeconds > 0:
 			label = "Faster:"
 		case f.Outlook == diagnose.Waiting || f.Outlook == diagnose.Unknown:
 			label = "Next:"
+		case !fix[0].Tried:
+			label, p.untried = "Try:", true
 		}
 		p.fix(fmt.Sprintf("%s%-4s ", indent, label), fix)
 	}
@@ -147,6 +151,10 @@ func (p *Printer) fix(label string, fix diagnose.Fix) {
 }
 
 func (p *Printer) gaps(gaps []diagnose.Gap) {
+	if p.untried {
+		p.Line("")
+		p.Line(`"Try" marks a fix that I could not try on a copy of the cluster, so I cannot tell whether it is enough.`)
+	}
 	if len(gaps) == 0 {
 		return
 	}
