@@ -134,7 +134,7 @@ func TestDecide(t *testing.T) {
 		"or has pinned":              {more: []any{dbWithLog(), build.Claim("log", "other", recorded("log", "c")), build.Class("other", foreign)}, verdict: Pin, zone: "c"},
 		"under a name of its own":    {more: []any{dbWithLog(), build.Claim("log", "other", recorded("log", "rack-7")), build.Class("other", foreign)}, verdict: Pin, zone: "b"},
 		"a populated sibling":        {more: []any{dbWithLog(), build.Claim("log", "disk", "spec: {dataSourceRef: {apiGroup: example.com, kind: Image, name: os}}")}, verdict: WaitForPod, why: "is not pinned"},
-		"a sibling on a local disk": {more: []any{dbWithLog(), build.Claim("log", "local"), build.Class("local", delayed, "provisioner: "+"kubernetes.io/no-provisioner"), localVolume("c", ""), localVolume("b", "taken")},
+		"a sibling on a local disk": {more: []any{dbWithLog(), build.Claim("log", "local"), build.Class("local", delayed, "provisioner: kubernetes.io/no-provisioner"), localVolume("c", ""), localVolume("b", "taken")},
 			verdict: Pin, zone: "c"},
 		"a multi-zone disk for pods in two zones": {class: []string{multi}, more: []any{dbWithLog(), build.Bound("log", "a"), build.Pod("reader", []string{"data", "wal"}, younger), build.Bound("wal", "b")},
 			verdict: Pin, zone: "a"},
