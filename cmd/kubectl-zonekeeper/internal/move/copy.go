@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
 
 // SnapshotAPI is the group and version of VolumeSnapshots.
@@ -111,7 +112,7 @@ func (v *View) restore(r, snapshot role) func(Disk) Step {
 			return failed("PVC %s was deleted during the move", claim.Name)
 		case claim.Status.Phase != v1.ClaimBound || volume == nil:
 			step := waiting("the driver to make the disk of PVC %s in zone %s", claim.Name, v.Move.Zone)
-			step.Error = v.provisioningError(claim)
+			step.Error = v.provisioningError(d, claim)
 			return step
 		case !d.inZone(volume, v.Move.Zone):
 			return failed("the driver made PV %s, but its node affinity does not put it in zone %s", volume.Name, v.Move.Zone)
@@ -127,13 +128,16 @@ func (d Disk) inZone(volume *v1.PersistentVolume, zone string) bool {
 }
 
 // provisioningError returns the provisioner's latest complaint about a PVC. Only Events tell of one.
-func (v *View) provisioningError(claim *v1.PersistentVolumeClaim) string {
+func (v *View) provisioningError(d Disk, claim *v1.PersistentVolumeClaim) string {
 	var message string
 	var latest time.Time
 	for _, event := range v.Events {
 		if event.InvolvedObject.UID == claim.UID && !event.LastTimestamp.Time.Before(latest) {
 			message, latest = event.Message, event.LastTimestamp.Time
 		}
+	}
+	if policy.ProfileOf(d.StorageClass.Provisioner).StockOut(message) {
+		return message // Whatever its code: EBS answers Aborted.
 	}
 	return lasting(message)
 }

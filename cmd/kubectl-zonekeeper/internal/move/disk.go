@@ -24,6 +24,9 @@ func (p *planning) checkSource(claim *topology.Claim) bool {
 		p.refuse(otherMeans, "PV %s is not served by a CSI driver, so it has no snapshots", volume.Name)
 	case volume.InTree:
 		p.refuse("Create the PV again as a CSI volume of the same disk.", "PV %s is an in-tree volume, and the snapshot-controller takes no snapshots of those", volume.Name)
+	case len(p.snapshot.VolumesOf(volume.Disk)) > 1:
+		p.refuse("Give the other PV the reclaim policy Retain, and then delete it.",
+			"another PV names the disk of PV %s, so a pod could write to it after the last snapshot, or lose it at --finish", volume.Name)
 	case !policy.ProfileOf(volume.Driver).HasSnapshots():
 		p.refuse(otherMeans, "driver %s has no snapshots", volume.Driver)
 	default:

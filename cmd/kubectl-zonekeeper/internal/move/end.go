@@ -10,10 +10,10 @@ import (
 // Rollback turns the move round. The step is idle if it has been, and Failed if the old disks cannot be used.
 func (v *View) Rollback() Step {
 	switch {
+	case v.Move.Phase == Finishing:
+		return failed("--finish has begun to give up the disk that is not in use")
 	case v.Move.Abandoned != "":
 		return Step{}
-	case v.Move.Phase == Finishing:
-		return failed("--finish has begun to give up the old disk")
 	case !v.Move.Switched():
 		return v.abandon("--rollback was given")
 	}
@@ -114,7 +114,7 @@ func (v *View) dropClaim(r role) func(Disk) Step {
 		switch claim := v.Claims[d.name(r)]; {
 		case claim == nil || terminating(claim):
 			return Step{}
-		case claim.Spec.VolumeName == "" && v.provisioningError(claim) == "":
+		case claim.Spec.VolumeName == "" && v.provisioningError(d, claim) == "":
 			// The provisioner needs the class and the snapshot to learn of a disk that is being made, and to delete it.
 			return waiting("the driver to finish the disk of PVC %s, so that it can be deleted", claim.Name)
 		default:

@@ -279,3 +279,44 @@ func TestOnlyALastingErrorCountsAgainstASnapshot(t *testing.T) {
 		}
 	}
 }
+
+// Otherwise --rollback would carry on with a --finish that deletes the later writes.
+func TestRollbackIsRefusedDuringTheFinishOfARollback(t *testing.T) {
+	m := newModel(t, 1)
+	m.run(unlimited, nil)
+	m.rollBack()
+	m.run(unlimited, nil)
+	m.turn((*move.View).Finish)
+	if m.view().Rollback().Failed == "" {
+		t.Error("--rollback is accepted")
+	}
+}
+
+// EBS has one code for a restore that is under way and for a zone with no capacity.
+func TestAStockOutCountsAgainstARestoreAndLetsItsPVCGo(t *testing.T) {
+	for message, fails := range map[string]bool{
+		"rpc error: code = Aborted desc = An operation with the given volume already exists":                                    false,
+		"rpc error: code = Aborted desc = could not create volume in EC2: api error InsufficientVolumeCapacity: no more of gp3": true,
+	} {
+		m := newModel(t, 1)
+		for len(m.view().Claims) == len(claims) {
+			m.run(1, nil)
+		}
+		view := m.view()
+		for _, claim := range view.Claims {
+			view.Events = append(view.Events, v1.Event{InvolvedObject: v1.ObjectReference{UID: claim.UID}, Message: message})
+			if claim.Labels[move.Label] != "" {
+				claim.Spec.VolumeName, claim.Status.Phase = "", v1.ClaimPending
+			}
+		}
+		for _, d := range view.Move.Disks {
+			d.StorageClass.Provisioner = "ebs.csi.aws.com"
+		}
+		if step := view.Next(); (step.Error != "") != fails {
+			t.Errorf("%s: %+v", message, step)
+		}
+		if view.Move.Phase = move.CleaningUp; (len(view.Next().Writes) > 0) != fails {
+			t.Errorf("%s, while cleaning up: %+v", message, view.Next())
+		}
+	}
+}

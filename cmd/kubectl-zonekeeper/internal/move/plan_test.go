@@ -66,7 +66,12 @@ func TestRefusals(t *testing.T) {
 			driver: "diskplugin.csi.alibabacloud.com", change: func(s *store) { s.class().Parameters["zoneId"] = "a" }, want: "does not allow zone b"},
 		"a Secret by PVC name": {
 			change: func(s *store) { s.class().Parameters["csi.storage.k8s.io/node-stage-secret-name"] = "${pvc.name}" }, want: "depends on the PVC"},
-		"a local disk":              {change: func(s *store) { s.volume("old-wal-db-0").Spec.CSI = nil }, want: "not served by a CSI driver"},
+		"a local disk": {change: func(s *store) { s.volume("old-wal-db-0").Spec.CSI = nil }, want: "not served by a CSI driver"},
+		"a second PV of the disk": {change: func(s *store) {
+			second := s.newVolume("second", "a", newClaim("reader"))
+			second.Spec.CSI.VolumeHandle = "old-wal-db-0"
+			s.add(second)
+		}, want: "another PV names the disk"},
 		"no affinity":               {driver: "ebs.csi.aws.com", change: func(s *store) { s.volume("old-wal-db-0").Spec.NodeAffinity = nil }, want: "zone is unknown"},
 		"a regional disk elsewhere": {change: func(s *store) { s.volume("old-wal-db-0").Spec.NodeAffinity = inZones("a", "c") }, want: "cannot reach volume"},
 		"a nodeSelector":            {change: func(s *store) { s.pod().Spec.NodeSelector = zoneLabels("a") }, want: "nodeSelector does not match"},
