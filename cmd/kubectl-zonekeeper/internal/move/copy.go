@@ -63,7 +63,7 @@ func (v *View) snapshot(r role) func(Disk) Step {
 			step.Error = "the snapshot-controller has not answered. Check that it runs"
 			return step
 		}
-		step.Error = lasting(status.Error)
+		step.Error = unlessInProgress(status.Error)
 		step.Unbounded = r != lastSnapshot && step.Error == "" && (status.Taken || status.Error != "")
 		// csi-snapshotter doubles the time between its looks, up to five minutes.
 		if content := v.Contents[status.Content]; content != nil && status.Taken {
@@ -139,11 +139,11 @@ func (v *View) provisioningError(d Disk, claim *v1.PersistentVolumeClaim) string
 	if policy.ProfileOf(d.StorageClass.Provisioner).StockOut(message) {
 		return message // Whatever its code: EBS answers Aborted.
 	}
-	return lasting(message)
+	return unlessInProgress(message)
 }
 
-// lasting drops an error that only says that the cloud is still at work: the CSI sidecars time out, and ask again.
-func lasting(message string) string {
+// unlessInProgress drops an error that only says that the cloud is still at work: the CSI sidecars time out, and ask again.
+func unlessInProgress(message string) string {
 	for _, sign := range []string{"code = DeadlineExceeded", "code = Aborted", "context deadline exceeded", "the object has been modified"} {
 		if strings.Contains(message, sign) {
 			return ""

@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
@@ -53,7 +54,7 @@ func (p *planning) addDisk(trimmed *topology.Claim, id string, node *topology.No
 			}
 			d.NodeLabels = labelsIn(volume.Spec.NodeAffinity, node.Labels)
 		}
-		d.ZoneKeys, d.NodeLabels = zones.Keys(), merged(d.NodeLabels, term)
+		d.ZoneKeys, d.NodeLabels = zones.Keys(), labels.Merge(d.NodeLabels, labels.Set(term))
 		meta := metav1.ObjectMeta{Name: "zonekeeper-move-" + id, Labels: p.Move.labels()}
 		d.StorageClass, d.SnapshotClass = p.storageClass(*meta.DeepCopy(), trimmed, term), p.snapshotClass(meta, volume.Spec.CSI.Driver)
 	}
@@ -61,11 +62,11 @@ func (p *planning) addDisk(trimmed *topology.Claim, id string, node *topology.No
 }
 
 // labelsIn returns those of a node's labels that an affinity reads.
-func labelsIn(affinity *v1.VolumeNodeAffinity, labels map[string]string) map[string]string {
+func labelsIn(affinity *v1.VolumeNodeAffinity, nodeLabels map[string]string) map[string]string {
 	read := map[string]string{}
 	for _, term := range affinity.Required.NodeSelectorTerms {
 		for _, expression := range term.MatchExpressions {
-			if value, found := labels[expression.Key]; found {
+			if value, found := nodeLabels[expression.Key]; found {
 				read[expression.Key] = value
 			}
 		}
@@ -100,7 +101,7 @@ func (p *planning) checkClaim(claim *v1.PersistentVolumeClaim, volume *v1.Persis
 		p.checkOwner("PVC "+claim.Name, owner, "StatefulSet")
 	}
 	for _, set := range p.sets[claim.Namespace] {
-		if owner := metav1.GetControllerOf(&set); owner != nil && templateOf(&set, claim.Name) != nil {
+		if owner := metav1.GetControllerOf(set); owner != nil && templateOf(set, claim.Name) != nil {
 			p.checkOwner("StatefulSet "+set.Name, *owner)
 		}
 	}

@@ -17,21 +17,17 @@ func (v *View) Rollback() Step {
 	case !v.Move.Switched():
 		return v.abandon("--rollback was given")
 	}
-	return sequence(v.each(v.canReturn), v.podsComeBack, func() Step { return v.abandon("--rollback was given") })
+	return sequence(v.each(v.canReturn), v.podsHaveControllers, func() Step { return v.abandon("--rollback was given") })
 }
 
 func (v *View) canReturn(d Disk) Step {
-	volume := v.Volumes[d.Old]
 	if step := v.reserve(d, d.Old); step.Failed != "" {
 		return step
 	}
 	if pods := v.users([]string{d.name(parkingClaim)}); len(pods) > 0 {
 		return failed("pod %s uses the old disk. Delete it first", pods[0].Name)
 	}
-	if why := templateMismatch(v.StatefulSets, d.Claim, volume); why != "" {
-		return failed("%s", why)
-	}
-	return Step{}
+	return Step{Failed: templateMismatch(v.StatefulSets, d.Claim, v.Volumes[d.Old])}
 }
 
 // Finish begins to give up the disks that are not in use. The step is idle if that has begun, and Failed if it may not.
@@ -55,61 +51,31 @@ func (v *View) Spare(d Disk) (name string, deleted bool) {
 	return name, d.ReclaimPolicy == v1.PersistentVolumeReclaimDelete && v.claimOf(v.Volumes[name]) == holder && v.inUse(d, other)
 }
 
-func (v *View) switchBack() Step {
-	if !v.Move.held() {
-		return titled("Clean up", v.enter(CleaningUp))()
+// giveUpNew lets the new disk of a move that was rolled back be deleted.
+func (v *View) giveUpNew(d Disk) Step {
+	if name, deleted := v.Spare(d); deleted && name == d.New {
+		return patch(v.Volumes[name], d.setReclaimPolicy)
 	}
-	return titled("Switch the PVC back to the old disk",
-		v.saveClaims, v.hold(oldVolume), v.stopPods, v.rebind(oldVolume, newVolume), v.enter(Restarting))()
+	return Step{}
 }
 
-// restart does not wait for a pod that did not run on the old disk before.
-func (v *View) restart() Step {
-	return titled("Start the pod on the old disk", func() Step {
-		if step := v.podsRun(); v.Move.WasReady || len(step.Retries) > 0 {
-			return step
-		}
-		return Step{}
-	}, v.tidyWorkloads, v.enter(CleaningUp))()
-}
-
-func (v *View) cleanUp() Step {
-	end := v.forget
-	if v.Move.Switched() {
-		end = v.enter(RolledBack)
-	}
-	return titled("Clean up", v.dropTemporaries(), end)()
-}
-
-func (v *View) finish() Step {
-	return titled("Clean up", v.dropTemporaries(), v.each(func(d Disk) Step {
-		if name, deleted := v.Spare(d); deleted && name == d.New {
-			return patch(v.Volumes[name], d.withItsPolicy)
-		}
-		return Step{}
-	}), v.forget)()
-}
-
-// dropTemporaries deletes nothing before what depends on it has gone.
-func (v *View) dropTemporaries() stage {
+// deleteTemporaries deletes nothing before what depends on it has gone.
+func (v *View) deleteTemporaries() stage {
 	return v.each(
-		v.dropClaim(rehearsalClaim), v.dropClaim(stagingClaim), v.claimGone(rehearsalClaim), v.claimGone(stagingClaim),
-		v.dropSnapshots, v.dropClaim(parkingClaim), v.claimGone(parkingClaim),
-		func(d Disk) Step {
-			return sequence(drop(v.SnapshotClasses[d.SnapshotClass.Name]), drop(v.StorageClasses[d.StorageClass.Name]))
-		})
+		v.deleteClaim(rehearsalClaim), v.deleteClaim(stagingClaim), v.claimGone(rehearsalClaim), v.claimGone(stagingClaim),
+		v.deleteSnapshots, v.deleteClaim(parkingClaim), v.claimGone(parkingClaim),
+		func(d Disk) Step { return deleteOnce(v.SnapshotClasses[d.SnapshotClass.Name]) },
+		func(d Disk) Step { return deleteOnce(v.StorageClasses[d.StorageClass.Name]) })
 }
 
-func drop(object *unstructured.Unstructured) stage {
-	return func() Step {
-		if object == nil || terminating(object) {
-			return Step{}
-		}
-		return write(Delete, object)
+func deleteOnce(object *unstructured.Unstructured) Step {
+	if object == nil || terminating(object) {
+		return Step{}
 	}
+	return write(Delete, object)
 }
 
-func (v *View) dropClaim(r role) func(Disk) Step {
+func (v *View) deleteClaim(r role) func(Disk) Step {
 	return func(d Disk) Step {
 		switch claim := v.Claims[d.name(r)]; {
 		case claim == nil || terminating(claim):
@@ -132,12 +98,12 @@ func (v *View) claimGone(r role) func(Disk) Step {
 	}
 }
 
-// dropSnapshots waits only for those that are not ready, since csi-snapshotter needs the class to see them to an end.
-func (v *View) dropSnapshots(d Disk) Step {
+// deleteSnapshots waits only for those that are not ready, since csi-snapshotter needs the class to see them to an end.
+func (v *View) deleteSnapshots(d Disk) Step {
 	var step Step
 	for _, r := range []role{lastSnapshot, catchUpSnapshot, firstSnapshot} {
 		snapshot := v.Snapshots[d.name(r)]
-		step.Writes = append(step.Writes, drop(snapshot)().Writes...)
+		step.Writes = append(step.Writes, deleteOnce(snapshot).Writes...)
 		if snapshot != nil && !StatusOf(snapshot).Ready {
 			step.Waiting = "VolumeSnapshot " + snapshot.GetName() + " to be deleted"
 		}
@@ -145,8 +111,8 @@ func (v *View) dropSnapshots(d Disk) Step {
 	return step
 }
 
-// forget hands the old PVs back, the one with the record last.
-func (v *View) forget() Step {
+// removeRecord hands the old PVs back, the one with the record last.
+func (v *View) removeRecord() Step {
 	var step Step
 	for _, d := range slices.Backward(v.Move.Disks) {
 		volume := v.Volumes[d.Old]
@@ -155,7 +121,7 @@ func (v *View) forget() Step {
 		}
 		step.Writes = append(step.Writes, patch(volume, func(volume *v1.PersistentVolume) {
 			if spare, deleted := v.Spare(d); v.inUse(d, d.Old) || deleted && spare == d.Old {
-				d.withItsPolicy(volume)
+				d.setReclaimPolicy(volume)
 			}
 			delete(volume.Labels, Label)
 			delete(volume.Annotations, RecordAnnotation)

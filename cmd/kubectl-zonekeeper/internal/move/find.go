@@ -81,7 +81,7 @@ func (p *Planner) View(m Move) *View {
 	}
 	for key, pod := range p.pods {
 		if key.Namespace == m.Namespace {
-			v.Pods = append(v.Pods, *pod)
+			v.Pods = append(v.Pods, pod)
 		}
 	}
 	return v

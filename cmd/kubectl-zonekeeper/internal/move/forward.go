@@ -8,60 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-func (v *View) rehearse() Step {
-	return sequence(
-		titled("Take a first snapshot", v.each(v.unchanged, v.protect, v.createClasses, v.snapshot(firstSnapshot))),
-		titled("Rehearse the restore", v.each(v.restore(rehearsalClaim, firstSnapshot)), func() Step {
-			return v.record(func(m *Move) {
-				m.Phase = CatchingUp
-				for i, d := range m.Disks {
-					m.Disks[i].Rehearsal = v.Claims[d.name(rehearsalClaim)].Spec.VolumeName
-				}
-			})
-		}))
-}
-
-// catchUp keeps what was written during a long first snapshot out of the last one, which the pod has to wait for.
-func (v *View) catchUp() Step {
-	return sequence(
-		titled("Rehearse the restore", v.each(v.unchanged, v.dropClaim(rehearsalClaim), v.rehearsalGone)),
-		titled("Snapshot the changes since", v.each(v.snapshot(catchUpSnapshot)), v.enter(Stopping)))
-}
-
-func (v *View) stop() Step {
-	return sequence(
-		titled("Stop the pod", v.each(v.unchanged, v.holdable), v.podsComeBack, v.saveClaims, v.hold(func(Disk) string { return "" }), v.stopPods),
-		titled("Detach", v.each(v.detached), v.enter(Copying)))
-}
-
-func (v *View) copyDisks() Step {
-	return sequence(
-		titled("Take the last snapshot", v.each(v.unchanged, v.park, v.snapshot(lastSnapshot))),
-		titled("Restore it", v.each(v.restore(stagingClaim, lastSnapshot), v.stagedBinds), func() Step {
-			return v.record(func(m *Move) {
-				m.Phase = Switching
-				for i, d := range m.Disks {
-					m.Disks[i].New = v.Claims[d.name(stagingClaim)].Spec.VolumeName
-				}
-			})
-		}))
-}
-
-func (v *View) switchOver() Step {
-	return titled("Switch the PVC to the new disk", v.each(v.notTaken), v.saveClaims, v.stopPods, v.rebind(newVolume, oldVolume), func() Step {
-		return v.record(func(m *Move) {
-			m.Phase = Starting
-			for i, d := range m.Disks {
-				m.Disks[i].UID = v.Claims[d.Claim].UID
-			}
-		})
-	})()
-}
-
-func (v *View) start() Step {
-	return titled("Start the pod", v.podsRun, v.tidyWorkloads, v.each(v.restorePolicy), v.enter(Moved))()
-}
-
 // unchanged fails if the PVC is no longer what the plan and the snapshots were made for.
 func (v *View) unchanged(d Disk) Step {
 	claim, volume := v.Claims[d.Claim], v.Volumes[d.Old]
@@ -99,8 +45,8 @@ func (v *View) rehearsalGone(d Disk) Step {
 	return Step{}
 }
 
-// holdable is the last look before a deletion that cannot be undone.
-func (v *View) holdable(d Disk) Step {
+// mayHold is the last look before a deletion that cannot be undone.
+func (v *View) mayHold(d Disk) Step {
 	claim := v.Claims[d.Claim]
 	if terminating(claim) {
 		return Step{}
@@ -115,7 +61,7 @@ func (v *View) holdable(d Disk) Step {
 	return v.protect(d)
 }
 
-func (v *View) podsComeBack() Step {
+func (v *View) podsHaveControllers() Step {
 	for _, pod := range v.users(v.Move.Claims()) {
 		if pod.Spec.NodeName != "" && !terminating(pod) && metav1.GetControllerOf(pod) == nil {
 			return failed("pod %s uses the disk, and has no controller to create it again", pod.Name)
@@ -129,7 +75,7 @@ func (v *View) detached(d Disk) Step {
 		if name := attachment.Spec.Source.PersistentVolumeName; name != nil && *name == d.Old {
 			step := waiting("PV %s to be detached from node %s", d.Old, attachment.Spec.NodeName)
 			if problem := attachment.Status.DetachError; problem != nil {
-				step.Error = lasting(problem.Message)
+				step.Error = unlessInProgress(problem.Message)
 			}
 			return step
 		}
@@ -154,15 +100,12 @@ func (v *View) park(d Disk) Step {
 	return Step{}
 }
 
-func (v *View) stagedBinds(d Disk) Step {
-	if why := templateMismatch(v.StatefulSets, d.Claim, v.volumeOf(d.name(stagingClaim))); why != "" {
-		return failed("%s", why)
-	}
-	return Step{}
+func (v *View) templateBindsNew(d Disk) Step {
+	return Step{Failed: templateMismatch(v.StatefulSets, d.Claim, v.volumeOf(d.name(stagingClaim)))}
 }
 
-// notTaken fails if someone else has created or deleted the PVC in a way that only a rollback can mend.
-func (v *View) notTaken(d Disk) Step {
+// notReplaced fails if someone else has created or deleted the PVC in a way that only a rollback can mend.
+func (v *View) notReplaced(d Disk) Step {
 	switch claim := v.Claims[d.Claim]; {
 	case claim == nil || claim.UID == d.UID:
 	case terminating(claim):
@@ -177,9 +120,9 @@ func (v *View) restorePolicy(d Disk) Step {
 	if !v.inUse(d, d.New) {
 		return Step{}
 	}
-	return patch(v.Volumes[d.New], d.withItsPolicy)
+	return patch(v.Volumes[d.New], d.setReclaimPolicy)
 }
 
-func (d Disk) withItsPolicy(volume *v1.PersistentVolume) {
+func (d Disk) setReclaimPolicy(volume *v1.PersistentVolume) {
 	volume.Spec.PersistentVolumeReclaimPolicy = d.ReclaimPolicy
 }

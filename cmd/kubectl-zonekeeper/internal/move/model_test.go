@@ -101,9 +101,9 @@ func (m *model) view() *move.View {
 		case *v1.PersistentVolumeClaim:
 			v.Claims[o.Name] = o
 		case *v1.Pod:
-			v.Pods = append(v.Pods, *o)
+			v.Pods = append(v.Pods, o)
 		case *appsv1.StatefulSet:
-			v.StatefulSets = append(v.StatefulSets, *o)
+			v.StatefulSets = append(v.StatefulSets, o)
 		case *storagev1.VolumeAttachment:
 			v.Attachments = append(v.Attachments, *o)
 		case *unstructured.Unstructured:

@@ -2,6 +2,7 @@
 //
 // A Planner turns a request into a Move, or refuses it. The Move is stored on the old PV, and from then on Next
 // derives each write from what the cluster shows, so any run can carry on where another was killed.
+// next.go lists the steps.
 //
 // The pod is kept down by holding its PVC: the PVC is deleted, and a finalizer of ours keeps it Terminating. No pod
 // can start on it and no controller can replace it, while nothing is scaled down.
@@ -65,6 +66,8 @@ const (
 
 	Finishing Phase = "Finishing"
 )
+
+var phases = []Phase{Rehearsing, CatchingUp, Stopping, Copying, Switching, Starting, Moved, Returning, Restarting, CleaningUp, RolledBack, Finishing}
 
 // In reports whether the phase is one of the given.
 func (p Phase) In(phases ...Phase) bool { return slices.Contains(phases, p) }
@@ -149,7 +152,7 @@ func Read(volume *v1.PersistentVolume) (*Move, error) {
 	switch {
 	case m.Version > recordVersion:
 		return nil, fmt.Errorf("PV %s records a move that a newer kubectl zonekeeper began: use that version to end it", volume.Name)
-	case err == nil && (len(m.Disks) == 0 || m.Disks[0].Old != volume.Name || phases[m.Phase] == nil):
+	case err == nil && (len(m.Disks) == 0 || m.Disks[0].Old != volume.Name || !m.Phase.In(phases...)):
 		err = errors.New("it describes no move of this PV")
 	case err == nil && slices.ContainsFunc(m.Disks, func(d Disk) bool { return d.StorageClass == nil || d.SnapshotClass == nil }):
 		err = errors.New("it is incomplete")

@@ -2,7 +2,6 @@ package move
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	volumehelper "k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
 )
 
 // patch returns the write that makes a change, or an idle step if the object is so already.
@@ -22,14 +22,6 @@ func patch[T Object](object T, change func(T)) Step {
 		return Step{}
 	}
 	return Step{Writes: []Write{{Verb: Patch, Object: object, Patched: patched}}}
-}
-
-func merged(all ...map[string]string) map[string]string {
-	result := map[string]string{}
-	for _, entries := range all {
-		maps.Copy(result, entries)
-	}
-	return result
 }
 
 func terminating(object metav1.Object) bool { return object.GetDeletionTimestamp() != nil }
@@ -66,15 +58,11 @@ func (v *View) inUse(d Disk, name string) bool {
 
 // users returns the pods that name any of the PVCs.
 func (v *View) users(claims []string) []*v1.Pod {
-	var pods []*v1.Pod
-	for i := range v.Pods {
-		if slices.ContainsFunc(v.Pods[i].Spec.Volumes, func(volume v1.Volume) bool {
+	return slices.DeleteFunc(slices.Clone(v.Pods), func(pod *v1.Pod) bool {
+		return !slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool {
 			return volume.PersistentVolumeClaim != nil && slices.Contains(claims, volume.PersistentVolumeClaim.ClaimName)
-		}) {
-			pods = append(pods, &v.Pods[i])
-		}
-	}
-	return pods
+		})
+	})
 }
 
 func ready(pod *v1.Pod) bool {
@@ -117,20 +105,13 @@ func ordinalIn(name, prefix string) (int, bool) {
 }
 
 func firstOrdinal(set *appsv1.StatefulSet) int {
-	if set.Spec.Ordinals == nil {
-		return 0
-	}
-	return int(set.Spec.Ordinals.Start)
+	return int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
 }
 
 // wants reports whether a StatefulSet should have a pod of this name.
 func wants(set *appsv1.StatefulSet, pod string) bool {
-	replicas := 1
-	if set.Spec.Replicas != nil {
-		replicas = int(*set.Spec.Replicas)
-	}
 	ordinal, found := ordinalIn(pod, set.Name)
-	return found && !terminating(set) && ordinal >= firstOrdinal(set) && ordinal < firstOrdinal(set)+replicas
+	return found && !terminating(set) && ordinal >= firstOrdinal(set) && ordinal < firstOrdinal(set)+int(ptr.Deref(set.Spec.Replicas, 1))
 }
 
 // templateOf returns the template from which a StatefulSet would create a PVC, or nil.
@@ -144,19 +125,19 @@ func templateOf(set *appsv1.StatefulSet, claim string) *v1.PersistentVolumeClaim
 }
 
 // templateMismatch says why a PVC that a StatefulSet creates would pass over a PV that is reserved for it, if it would.
-func templateMismatch(sets []appsv1.StatefulSet, claim string, volume *v1.PersistentVolume) string {
-	for i := range sets {
-		template := templateOf(&sets[i], claim).DeepCopy()
+func templateMismatch(sets []*appsv1.StatefulSet, claim string, volume *v1.PersistentVolume) string {
+	for _, set := range sets {
+		template := templateOf(set, claim).DeepCopy()
 		if template == nil {
 			continue
 		}
-		template.Namespace, template.Name, template.UID = sets[i].Namespace, claim, ""
+		template.Namespace, template.Name, template.UID = set.Namespace, claim, ""
 		reserved := volume.DeepCopy()
 		reserved.Spec.ClaimRef = &v1.ObjectReference{Namespace: template.Namespace, Name: claim}
 		match, _ := volumehelper.FindMatchingVolume(template, []*v1.PersistentVolume{reserved}, nil, nil, false, true) // An error is no match.
 		if match == nil || !volumehelper.CheckAccessModes(template, reserved) {
 			return fmt.Sprintf("the volumeClaimTemplate of StatefulSet %s (%s) would not bind the disk of PVC %s (%s), so the pod would start on an empty disk",
-				sets[i].Name, describe(template.Spec.Resources.Requests, template.Spec.AccessModes, template.Spec.VolumeMode, template.Spec.VolumeAttributesClassName),
+				set.Name, describe(template.Spec.Resources.Requests, template.Spec.AccessModes, template.Spec.VolumeMode, template.Spec.VolumeAttributesClassName),
 				claim, describe(volume.Spec.Capacity, volume.Spec.AccessModes, volume.Spec.VolumeMode, volume.Spec.VolumeAttributesClassName))
 		}
 	}
@@ -171,7 +152,7 @@ func describe(size v1.ResourceList, access []v1.PersistentVolumeAccessMode, mode
 	if mode != nil {
 		parts = append(parts, string(*mode))
 	}
-	if attributesClass != nil && *attributesClass != "" {
+	if ptr.Deref(attributesClass, "") != "" {
 		parts = append(parts, "VolumeAttributesClass "+*attributesClass)
 	}
 	return strings.Join(parts, ", ")

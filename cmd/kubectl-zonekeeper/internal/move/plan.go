@@ -58,15 +58,6 @@ type Plan struct {
 	Begin []Write
 }
 
-// Args returns the words after "kubectl zonekeeper" that carry out the plan.
-func (p Plan) Args() []string {
-	args := p.Move.args("--to", p.Move.Zone)
-	if p.Request.Pod != "" {
-		args[1] = p.Request.Pod
-	}
-	return args
-}
-
 // Planner plans moves in one cluster. It changes the snapshot while it thinks, so it serves one goroutine.
 type Planner struct {
 	inventory *inventory.Inventory
@@ -78,18 +69,18 @@ type Planner struct {
 	pods    map[types.NamespacedName]*v1.Pod
 	claims  map[types.NamespacedName]*v1.PersistentVolumeClaim
 	volumes map[types.NamespacedName]*v1.PersistentVolume
-	sets    map[string][]appsv1.StatefulSet
+	sets    map[string][]*appsv1.StatefulSet
 }
 
 // NewPlanner takes an inventory and the snapshot that was made of it.
 func NewPlanner(inv *inventory.Inventory, snapshot *topology.Snapshot) *Planner {
 	p := &Planner{
-		inventory: inv, snapshot: snapshot, sets: map[string][]appsv1.StatefulSet{},
+		inventory: inv, snapshot: snapshot, sets: map[string][]*appsv1.StatefulSet{},
 		pods: byKey[*v1.Pod](inv), claims: byKey[*v1.PersistentVolumeClaim](inv), volumes: byKey[*v1.PersistentVolume](inv),
 	}
 	p.moves, p.unreadable = List(inv)
 	for set := range inventory.All[*appsv1.StatefulSet](inv) {
-		p.sets[set.Namespace] = append(p.sets[set.Namespace], *set)
+		p.sets[set.Namespace] = append(p.sets[set.Namespace], set)
 	}
 	return p
 }

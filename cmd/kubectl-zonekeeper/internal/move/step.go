@@ -10,6 +10,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
@@ -30,8 +31,8 @@ type View struct {
 	// Claims holds the PVCs that are moved, and those with the move's Label.
 	Claims map[string]*v1.PersistentVolumeClaim
 	// Pods and StatefulSets are all those of the namespace.
-	Pods         []v1.Pod
-	StatefulSets []appsv1.StatefulSet
+	Pods         []*v1.Pod
+	StatefulSets []*appsv1.StatefulSet
 	Attachments  []storagev1.VolumeAttachment
 	// Snapshots and the classes are those with the move's Label. Contents are those of the snapshots that are not ready.
 	Snapshots, Contents, SnapshotClasses, StorageClasses map[string]*unstructured.Unstructured
@@ -81,90 +82,6 @@ type Step struct {
 // Idle reports whether the step asks for nothing.
 func (s Step) Idle() bool { return len(s.Writes) == 0 && s.Waiting == "" && s.Failed == "" }
 
-// A stage returns an idle step once its work is done.
-type stage func() Step
-
-var phases = map[Phase]func(*View) Step{
-	Rehearsing: (*View).rehearse,
-	CatchingUp: (*View).catchUp,
-	Stopping:   (*View).stop,
-	Copying:    (*View).copyDisks,
-	Switching:  (*View).switchOver,
-	Starting:   (*View).start,
-	Moved:      func(*View) Step { return Step{} },
-	Returning:  (*View).switchBack,
-	Restarting: (*View).restart,
-	CleaningUp: (*View).cleanUp,
-	RolledBack: func(*View) Step { return Step{} },
-	Finishing:  (*View).finish,
-}
-
-// Next returns the next step of the move.
-func (v *View) Next() Step {
-	step := phases[v.Move.Phase](v)
-	if step.Failed != "" {
-		step = titled(step.Title, func() Step { return v.GiveUp(step.Failed) })()
-	}
-	return step
-}
-
-// GiveUp begins a rollback, unless that could leave writes behind or is already under way.
-func (v *View) GiveUp(why string) Step {
-	if !v.Move.Phase.In(Rehearsing, CatchingUp, Stopping, Copying) {
-		return Step{Failed: why}
-	}
-	return v.abandon(why)
-}
-
-func (v *View) abandon(why string) Step {
-	return v.record(func(m *Move) { m.Phase, m.Abandoned = Returning, fmt.Sprintf("%.1000s", why) })
-}
-
-// sequence returns the step of the first stage that is not done.
-func sequence(stages ...stage) Step {
-	for _, stage := range stages {
-		if step := stage(); !step.Idle() {
-			return step
-		}
-	}
-	return Step{}
-}
-
-func titled(title string, stages ...stage) stage {
-	return func() Step {
-		step := sequence(stages...)
-		step.Title = title
-		return step
-	}
-}
-
-// each takes every disk through one part before any disk starts the next.
-func (v *View) each(parts ...func(Disk) Step) stage {
-	return func() Step {
-		for _, part := range parts {
-			var all Step
-			for _, d := range v.Move.Disks {
-				step := part(d)
-				if step.Failed != "" {
-					return step
-				}
-				all.Writes, all.Retries = append(all.Writes, step.Writes...), append(all.Retries, step.Retries...)
-				if step.Waiting != "" && (all.Waiting == "" || all.Error == "" && step.Error != "") {
-					all.Waiting, all.Error, all.Unbounded = step.Waiting, step.Error, step.Unbounded
-				}
-			}
-			if !all.Idle() {
-				return all
-			}
-		}
-		return Step{}
-	}
-}
-
-func (v *View) enter(phase Phase) stage {
-	return func() Step { return v.record(func(m *Move) { m.Phase = phase }) }
-}
-
 // record changes the stored Move.
 func (v *View) record(change func(*Move)) Step {
 	m := v.Move
@@ -193,7 +110,7 @@ func (s Step) retrying(object Object) Step {
 		if _, found := annotations[RetryAnnotation]; found {
 			delete(annotations, RetryAnnotation)
 		} else {
-			annotations = merged(annotations, map[string]string{RetryAnnotation: "now"})
+			annotations = labels.Merge(annotations, labels.Set{RetryAnnotation: "now"})
 		}
 		o.SetAnnotations(annotations)
 	}).Writes

@@ -3,8 +3,10 @@ package move
 import (
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
@@ -13,9 +15,10 @@ import (
 
 // This file gives a PVC's name to another PV, in either direction: a PVC's volumeName cannot be changed.
 
-// A side picks one of a disk's PVs.
-type side func(Disk) string
+// A volumeName picks one of a disk's PVs, or none.
+type volumeName func(Disk) string
 
+func noVolume(Disk) string    { return "" }
 func oldVolume(d Disk) string { return d.Old }
 func newVolume(d Disk) string { return d.New }
 
@@ -57,7 +60,7 @@ func manifestOf(claim *v1.PersistentVolumeClaim) *v1.PersistentVolumeClaim {
 
 // hold deletes each PVC that has another PV than the given one, and keeps it Terminating. One that has no PV yet is
 // left to get one first: held, it could take the PV that is reserved for its successor.
-func (v *View) hold(except side) stage {
+func (v *View) hold(except volumeName) stage {
 	var claims []*v1.PersistentVolumeClaim
 	var names []string
 	for _, d := range v.Move.Disks {
@@ -108,18 +111,18 @@ func (v *View) toEvict(claims []string) []*v1.Pod {
 
 // rebind replaces each held PVC with one that is bound to another PV. It reserves that PV before it takes the other
 // one away, so that there is no moment in which a new PVC would get neither.
-func (v *View) rebind(to, from side) stage {
+func (v *View) rebind(to, from volumeName) stage {
 	return v.each(
 		func(d Disk) Step { return v.reserve(d, to(d)) },
-		func(d Disk) Step { return v.setAside(d, from(d)) },
+		func(d Disk) Step { return v.unbind(d, from(d)) },
 		func(d Disk) Step {
 			if d.New == "" {
 				return Step{} // The staging PVC may still be waiting for its disk.
 			}
-			return v.dropClaim(stagingClaim)(d)
+			return v.deleteClaim(stagingClaim)(d)
 		},
 		func(d Disk) Step { return v.replace(d, to(d)) },
-		v.adopt,
+		v.restoreMetadata,
 	)
 }
 
@@ -160,7 +163,7 @@ func (v *View) reservedFor(claim string, uid types.UID) func(*v1.PersistentVolum
 	}
 }
 
-func (v *View) setAside(d Disk, name string) Step {
+func (v *View) unbind(d Disk, name string) Step {
 	volume := v.Volumes[name]
 	if holder := v.claimOf(volume); holder != d.Claim && holder != d.name(stagingClaim) {
 		return Step{}
@@ -182,7 +185,7 @@ func (v *View) replace(d Disk, volume string) Step {
 			// Until its cache shows the reservation, the PV controller would have an empty disk made.
 			return waiting("Kubernetes to mark PV %s as Available", volume)
 		}
-		return Step{Writes: append(patch(claim, release).Writes, Write{Verb: Create, Object: successor})}
+		return Step{Writes: append(patch(claim, unhold).Writes, Write{Verb: Create, Object: successor})}
 	case terminating(claim):
 		return waiting("the finalizers %v to leave PVC %s", claim.Finalizers, d.Claim)
 	case claim.Status.Phase != v1.ClaimBound || !v.inUse(d, volume):
@@ -191,14 +194,14 @@ func (v *View) replace(d Disk, volume string) Step {
 	return Step{}
 }
 
-// adopt restores the metadata of a PVC that its StatefulSet was quicker to create.
-func (v *View) adopt(d Disk) Step {
+// restoreMetadata restores the metadata of a PVC that its StatefulSet was quicker to create.
+func (v *View) restoreMetadata(d Disk) Step {
 	return patch(v.Claims[d.Claim], func(claim *v1.PersistentVolumeClaim) {
-		release(claim)
+		unhold(claim)
 		if claim.UID == d.UID {
 			return
 		}
-		claim.Labels, claim.Annotations = merged(claim.Labels, d.Saved.Labels), merged(claim.Annotations, d.Saved.Annotations)
+		claim.Labels, claim.Annotations = labels.Merge(claim.Labels, d.Saved.Labels), labels.Merge(claim.Annotations, d.Saved.Annotations)
 		for _, owner := range d.Saved.OwnerReferences {
 			if !slices.ContainsFunc(claim.OwnerReferences, func(o metav1.OwnerReference) bool { return o.UID == owner.UID }) {
 				claim.OwnerReferences = append(claim.OwnerReferences, owner)
@@ -207,22 +210,25 @@ func (v *View) adopt(d Disk) Step {
 	})
 }
 
-func release(claim *v1.PersistentVolumeClaim) {
+func unhold(claim *v1.PersistentVolumeClaim) {
 	claim.Finalizers = slices.DeleteFunc(claim.Finalizers, func(name string) bool { return name == Finalizer })
 	delete(claim.Annotations, RetryAnnotation)
 }
 
-// podsRun waits until the PVCs are in use again, or nothing wants them any more.
-func (v *View) podsRun() Step {
-	for i := range v.StatefulSets {
-		set := &v.StatefulSets[i]
+func (v *View) podsCreated() Step {
+	for _, set := range v.StatefulSets {
 		for _, name := range v.Move.Pods {
-			if wants(set, name) && !slices.ContainsFunc(v.Pods, func(pod v1.Pod) bool { return pod.Name == name }) {
+			if wants(set, name) && !slices.ContainsFunc(v.Pods, func(pod *v1.Pod) bool { return pod.Name == name }) {
 				// A StatefulSet does not watch PVCs, and has been backing off since the pod stopped.
 				return waiting("StatefulSet %s to create pod %s", set.Name, name).retrying(set)
 			}
 		}
 	}
+	return Step{}
+}
+
+// podsRun waits until the PVCs are in use again, or nothing wants them any more.
+func (v *View) podsRun() Step {
 	pods := v.users(v.Move.Claims())
 	if len(pods) == 0 || slices.ContainsFunc(pods, func(pod *v1.Pod) bool {
 		return ready(pod) || !v.Move.WasReady && pod.Status.Phase != v1.PodPending
@@ -232,11 +238,18 @@ func (v *View) podsRun() Step {
 	return waiting("pod %s to be ready", pods[0].Name)
 }
 
-func (v *View) tidyWorkloads() Step {
-	for i := range v.StatefulSets {
-		set := &v.StatefulSets[i]
-		if metav1.HasAnnotation(set.ObjectMeta, RetryAnnotation) && slices.ContainsFunc(v.Move.Pods, func(pod string) bool { return wants(set, pod) }) {
-			return Step{Writes: Step{}.retrying(set).Retries}
+// podsRunAsBefore does not wait for a pod that did not run on the old disk.
+func (v *View) podsRunAsBefore() Step {
+	if !v.Move.WasReady {
+		return Step{}
+	}
+	return v.podsRun()
+}
+
+func (v *View) unmarkStatefulSets() Step {
+	for _, set := range v.StatefulSets {
+		if slices.ContainsFunc(v.Move.Pods, func(pod string) bool { return wants(set, pod) }) && metav1.HasAnnotation(set.ObjectMeta, RetryAnnotation) {
+			return patch(set, func(set *appsv1.StatefulSet) { delete(set.Annotations, RetryAnnotation) })
 		}
 	}
 	return Step{}

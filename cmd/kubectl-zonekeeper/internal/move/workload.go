@@ -66,12 +66,12 @@ func (p *planning) checkStatefulSet(pod *v1.Pod, owner *metav1.OwnerReference) {
 		return
 	}
 	sets := p.sets[pod.Namespace]
-	i := slices.IndexFunc(sets, func(set appsv1.StatefulSet) bool { return set.Name == owner.Name })
+	i := slices.IndexFunc(sets, func(set *appsv1.StatefulSet) bool { return set.Name == owner.Name })
 	if i < 0 {
 		p.refuse("Create it again, or add it to the dump.", "StatefulSet %s, which owns pod %s, was not found", owner.Name, pod.Name)
 		return
 	}
-	set := &sets[i]
+	set := sets[i]
 	p.checkWorkload("StatefulSet "+set.Name, set, set.Spec.Template.Spec)
 	if set.Spec.PodManagementPolicy == appsv1.ParallelPodManagement || pod.Spec.NodeName == "" {
 		return

@@ -9,6 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
@@ -44,7 +45,7 @@ func (p *planning) termsIn(zone string, claim *topology.Claim) []topology.Term {
 	var terms []topology.Term
 	for _, term := range class.Allowed {
 		if in, found := zones.OfTerm(term); !found {
-			terms = append(terms, merged(term, own))
+			terms = append(terms, topology.Term(labels.Merge(labels.Set(term), labels.Set(own))))
 		} else if in == zone {
 			terms = append(terms, term)
 		}
@@ -99,7 +100,7 @@ func (p *planning) suppose(zones ...string) (pods []*topology.Pod, undo func()) 
 func (p *planning) standIn() *topology.Pod {
 	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: p.Move.Namespace, Name: "of " + p.moving[0].Name}}
 	for _, set := range p.sets[p.Move.Namespace] {
-		if templateOf(&set, p.moving[0].Name) != nil {
+		if templateOf(set, p.moving[0].Name) != nil {
 			pod.Labels, pod.Spec = set.Spec.Template.Labels, set.Spec.Template.Spec
 		}
 	}

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -31,8 +32,8 @@ const (
 	writeTimeout = 30 * time.Second
 )
 
-// ErrEnded means that the move's record is gone.
-var ErrEnded = errors.New("the move has ended")
+// errEnded means that the move's record is gone.
+var errEnded = errors.New("the move has ended")
 
 // Cluster reads views and makes writes. It has no cache: a step that is decided on old objects could cost data.
 type Cluster struct {
@@ -50,8 +51,8 @@ func Connect(config *rest.Config) (*Cluster, error) {
 	return &Cluster{client: client, dynamic: untyped}, err
 }
 
-// View reads what the next step of a move depends on. It leaves out the long lists in phases that do not read them.
-func (c *Cluster) View(ctx context.Context, of move.Move) (*move.View, error) {
+// view reads what the next step of a move depends on. It leaves out the long lists in phases that do not read them.
+func (c *Cluster) view(ctx context.Context, of move.Move) (*move.View, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	volume, m, err := c.record(ctx, of)
@@ -70,24 +71,25 @@ func (c *Cluster) View(ctx context.Context, of move.Move) (*move.View, error) {
 func (c *Cluster) record(ctx context.Context, of move.Move) (*v1.PersistentVolume, *move.Move, error) {
 	volume, err := c.client.CoreV1().PersistentVolumes().Get(ctx, of.Disks[0].Old, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return nil, nil, ErrEnded
+		return nil, nil, errEnded
 	} else if err != nil {
 		return nil, nil, err
 	}
 	m, err := move.Read(volume)
 	if err == nil && (m == nil || m.ID != of.ID) {
-		err = ErrEnded
+		err = errEnded
 	}
 	return volume, m, err
 }
 
-func (c *Cluster) readVolumes(ctx context.Context, v *move.View, names ...string) error {
+// getInto adds those of the named objects that exist, and that it does not have yet.
+func getInto[T any](ctx context.Context, into map[string]*T, get func(context.Context, string, metav1.GetOptions) (*T, error), names ...string) error {
 	for _, name := range names {
-		if name == "" || v.Volumes[name] != nil {
+		if name == "" || into[name] != nil {
 			continue
 		}
-		if volume, err := c.client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{}); err == nil {
-			v.Volumes[name] = volume
+		if object, err := get(ctx, name, metav1.GetOptions{}); err == nil {
+			into[name] = object
 		} else if !apierrors.IsNotFound(err) {
 			return err
 		}
@@ -100,19 +102,9 @@ func labelled(m move.Move) metav1.ListOptions {
 }
 
 func (c *Cluster) readClaims(ctx context.Context, v *move.View) error {
-	claims := c.client.CoreV1().PersistentVolumeClaims(v.Move.Namespace)
+	volumes, claims := c.client.CoreV1().PersistentVolumes(), c.client.CoreV1().PersistentVolumeClaims(v.Move.Namespace)
 	for _, d := range v.Move.Disks {
-		if err := c.readVolumes(ctx, v, d.Old, d.New); err != nil {
-			return err
-		}
-		if v.Move.Phase == move.CatchingUp {
-			if err := c.readVolumes(ctx, v, d.Rehearsal); err != nil {
-				return err
-			}
-		}
-		if claim, err := claims.Get(ctx, d.Claim, metav1.GetOptions{}); err == nil {
-			v.Claims[d.Claim] = claim
-		} else if !apierrors.IsNotFound(err) {
+		if err := cmp.Or(getInto(ctx, v.Volumes, volumes.Get, d.Old, d.New, d.Rehearsal), getInto(ctx, v.Claims, claims.Get, d.Claim)); err != nil {
 			return err
 		}
 	}
@@ -124,11 +116,9 @@ func (c *Cluster) readClaims(ctx context.Context, v *move.View) error {
 		v.Claims[claim.Name] = &claim
 	}
 	for _, claim := range v.Claims {
-		if err := c.readVolumes(ctx, v, claim.Spec.VolumeName); err != nil {
-			return err
-		}
+		err = cmp.Or(err, getInto(ctx, v.Volumes, volumes.Get, claim.Spec.VolumeName))
 	}
-	return nil
+	return err
 }
 
 func (c *Cluster) readWorkloads(ctx context.Context, v *move.View) error {
@@ -141,9 +131,17 @@ func (c *Cluster) readWorkloads(ctx context.Context, v *move.View) error {
 	}
 	sets, err := c.client.AppsV1().StatefulSets(v.Move.Namespace).List(ctx, metav1.ListOptions{})
 	if err == nil {
-		v.Pods, v.StatefulSets = pods.Items, sets.Items
+		v.Pods, v.StatefulSets = pointers(pods.Items), pointers(sets.Items)
 	}
 	return err
+}
+
+func pointers[T any](items []T) []*T {
+	all := make([]*T, len(items))
+	for i := range items {
+		all[i] = &items[i]
+	}
+	return all
 }
 
 func (c *Cluster) readAttachments(ctx context.Context, v *move.View) error {

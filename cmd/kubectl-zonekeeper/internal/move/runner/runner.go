@@ -45,8 +45,8 @@ type run struct {
 	Result
 	lock     *lock
 	progress progress
-	// turn is the user's wish for a rollback or a finish, until the record shows it.
-	turn    func(*move.View) move.Step
+	// ending is the user's wish for a rollback or a finish, until the record shows it.
+	ending  func(*move.View) move.Step
 	checked bool
 	// evicted is when the pod was, and wrote when anything was last written.
 	evicted, wrote time.Time
@@ -71,12 +71,12 @@ func (r *Runner) Begin(ctx context.Context, plan move.Plan) (Result, error) {
 	return run.loop(ctx)
 }
 
-// Resume carries on with a move. If turn is set, its steps come first, until one is idle.
-func (r *Runner) Resume(ctx context.Context, m move.Move, turn func(*move.View) move.Step) (Result, error) {
+// Resume carries on with a move. If ending is set, its steps come first, until one is idle.
+func (r *Runner) Resume(ctx context.Context, m move.Move, ending func(*move.View) move.Step) (Result, error) {
 	run := r.newRun(m)
-	run.turn = turn
+	run.ending = ending
 	if err := run.lock.acquire(ctx, m, r.Say); err != nil {
-		run.Ended = errors.Is(err, ErrEnded)
+		run.Ended = errors.Is(err, errEnded)
 		return run.Result, err
 	}
 	return run.loop(ctx)
@@ -90,11 +90,11 @@ func (r *run) loop(ctx context.Context) (Result, error) {
 		began := time.Now()
 		view, err := r.read(ctx)
 		switch {
-		case errors.Is(err, ErrEnded) && r.Move.Phase.In(move.CleaningUp, move.Finishing):
+		case errors.Is(err, errEnded) && r.Move.Phase.In(move.CleaningUp, move.Finishing):
 			r.progress.enter("")
 			r.Ended = true
 			return r.Result, nil
-		case errors.Is(err, ErrEnded):
+		case errors.Is(err, errEnded):
 			r.Ended = true
 			return r.Result, fmt.Errorf("the record of the move is gone from PV %s: another run has ended the move, or the PV was deleted", r.Move.Disks[0].Old)
 		case ctx.Err() != nil || errors.Is(err, errTakenOver):
@@ -121,7 +121,7 @@ func (r *run) read(ctx context.Context) (*move.View, error) {
 	if err := r.lock.renew(ctx, r.Move); err != nil && !outdated(err) {
 		return nil, err
 	}
-	view, err := r.Cluster.View(ctx, r.Move)
+	view, err := r.Cluster.view(ctx, r.Move)
 	if err != nil {
 		return nil, err
 	}
@@ -166,11 +166,11 @@ func (r *run) step(ctx context.Context, view *move.View) (waits, done bool) {
 }
 
 func (r *run) next(view *move.View) move.Step {
-	if r.turn != nil {
-		if step := r.turn(view); !step.Idle() {
+	if r.ending != nil {
+		if step := r.ending(view); !step.Idle() {
 			return step
 		}
-		r.turn = nil
+		r.ending = nil
 	}
 	if m := view.Move; !r.checked && m.Phase == move.Stopping && !m.Down() && !slices.Contains(m.Allow, move.NoRoom) {
 		obstacles, err := r.Obstacles(m)
