@@ -159,6 +159,29 @@ func TestMoveIsTakenOverFromAStalledRun(t *testing.T) {
 	s.WaitClean(2)
 }
 
+// No other test has a zone q, so -A finds only the disks of these two namespaces.
+func TestMoveEmptiesAZoneInEveryNamespace(t *testing.T) {
+	t.Parallel()
+	scenes := []*movetest.Scene{moveScene(t), moveScene(t)}
+	data := map[*movetest.Scene][]movetest.Data{}
+	for _, s := range scenes {
+		s.AddNodes("q1")
+		s.Node("a1").Taint("closed", corev1.TaintEffectNoSchedule)
+		s.StartInA(1, s.Set("db", 1, "data"))
+		data[s] = s.Write("data-db-0")
+	}
+	first, zone := scenes[0], scenes[0].Zone("q")
+
+	moveSays(t, first.Move(0, "--from", zone, "-A"), "in namespace "+first.Namespace+" to zone", "in namespace "+scenes[1].Namespace+" to zone")
+	for _, s := range scenes {
+		s.Arrived(data[s])
+	}
+	first.Move(0, "--from", zone, "-A", "--finish")
+	for _, s := range scenes {
+		s.WaitClean(1)
+	}
+}
+
 func TestMoveRefusesBeforeItChangesAnything(t *testing.T) {
 	t.Parallel()
 	s := moveScene(t)
