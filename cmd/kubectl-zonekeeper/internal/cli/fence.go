@@ -125,7 +125,7 @@ func (f *fenceCommand) run(ctx context.Context, args []string) error {
 		return err
 	}
 	target.SkipLease = f.skipLease
-	if err := target.Vet(ctx); err != nil {
+	if err := target.Check(ctx); err != nil {
 		if refused, ok := errors.AsType[fence.Refused](err); ok && len(refused.Others) > 0 {
 			return fmt.Errorf("%w\nNothing was changed. To fence only the others: %s", err, f.again("fence", refused.Others))
 		}
@@ -193,13 +193,21 @@ func (f *fenceCommand) confirm(nodes []*v1.Node) error {
 		}
 		question = fmt.Sprintf("Are all %d of these machines powered off, and will they stay off?", len(nodes))
 	}
-	fmt.Fprintf(f.cmd.ErrOrStderr(), "%s If so, type yes: ", render.Safe(question))
-	reply, _ := bufio.NewReader(f.cmd.InOrStdin()).ReadString('\n') // No reply is no.
-	if !slices.Contains([]string{"yes", "y"}, strings.ToLower(strings.TrimSpace(reply))) {
-		fmt.Fprintln(f.cmd.ErrOrStderr())
+	if !f.ask(question) {
 		return errors.New("not confirmed, so nothing was changed. A script that knows the machine to be off passes --yes")
 	}
 	return nil
+}
+
+// ask reports whether the user answers yes. No reply is no.
+func (s *source) ask(question string) bool {
+	fmt.Fprintf(s.cmd.ErrOrStderr(), "%s If so, type yes: ", render.Safe(question))
+	reply, _ := bufio.NewReader(s.cmd.InOrStdin()).ReadString('\n')
+	yes := slices.Contains([]string{"yes", "y"}, strings.ToLower(strings.TrimSpace(reply)))
+	if !yes {
+		fmt.Fprintln(s.cmd.ErrOrStderr())
+	}
+	return yes
 }
 
 func recovering(inv *inventory.Inventory, plan diagnose.Plan) []*v1.Pod {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -17,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/diagnose"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move/runner"
@@ -238,7 +238,7 @@ func (m *moveCommand) plans(ctx context.Context, planner *move.Planner, begun []
 	case len(begun) == 0:
 		plans = append(plans, planner.Plan(m.request))
 	case m.request.To != "" && m.request.To != begun[0].Zone:
-		return nil, fmt.Errorf("%s End it before you move the disk to zone %s:\n  %s", begun[0].Summary(), m.request.To, m.command(begun[0].Endings()[0].Args))
+		return nil, fmt.Errorf("%s End it before you move the disk to zone %s:\n  %s", begun[0].Summary(), m.request.To, m.plugin(begun[0].Commands(diagnose.Quote)[0].Words))
 	}
 	missing := map[string][]string{}
 	for i, plan := range plans {
@@ -284,15 +284,15 @@ func (m *moveCommand) end(ctx context.Context, planner *move.Planner) error {
 	ctx, stop := interruptible(ctx)
 	defer stop()
 	for _, b := range possible {
-		if err := m.conclude(m.runner.Resume(ctx, b, m.turn(b))); err != nil {
+		if err := m.conclude(m.runner.Resume(ctx, b, m.ending(b))); err != nil {
 			return err
 		}
 	}
 	return outcome(len(possible) < all, false)
 }
 
-// turn holds to what the user was shown: another run may have switched or rolled back the move since.
-func (m *moveCommand) turn(shown move.Move) func(*move.View) move.Step {
+// ending holds to what the user was shown: another run may have switched or rolled back the move since.
+func (m *moveCommand) ending(shown move.Move) func(*move.View) move.Step {
 	return func(view *move.View) move.Step {
 		switch {
 		case view.Move.Switched() != shown.Switched() || m.finish && view.Move.Abandoned != shown.Abandoned:
@@ -305,16 +305,10 @@ func (m *moveCommand) turn(shown move.Move) func(*move.View) move.Step {
 }
 
 func (m *moveCommand) confirm() error {
-	if m.yes {
+	if m.yes || m.ask("Go ahead?") {
 		return nil
 	}
-	fmt.Fprint(m.cmd.ErrOrStderr(), "Go ahead? If so, type yes: ")
-	reply, _ := bufio.NewReader(m.cmd.InOrStdin()).ReadString('\n') // No reply is no.
-	if !slices.Contains([]string{"yes", "y"}, strings.ToLower(strings.TrimSpace(reply))) {
-		fmt.Fprintln(m.cmd.ErrOrStderr())
-		return errors.New("not confirmed, so nothing was changed. A script passes --yes")
-	}
-	return nil
+	return errors.New("not confirmed, so nothing was changed. A script passes --yes")
 }
 
 // interruptible ends on Ctrl-C, but outlives its terminal or pipe, which must not leave a pod down.

@@ -10,22 +10,12 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
 )
 
-func (m *moveCommand) command(args []string) string {
-	words := slices.Clone(args)
-	for i, word := range words {
-		if !slices.Contains([]string{"-n", "--to", "--finish", "--rollback"}, word) {
-			words[i] = diagnose.Quote(word)
-		}
-	}
-	return m.plugin(words...)
-}
-
 func (m *moveCommand) showMove(begun move.Move) {
 	out := m.printer()
 	out.Line("%s", begun.Summary())
-	for _, ending := range begun.Endings() {
-		out.Line("  %s", ending.Why)
-		out.Line("    %s", m.command(ending.Args))
+	for _, command := range begun.Commands(diagnose.Quote) {
+		out.Line("  %s", command.Why)
+		out.Line("    %s", m.plugin(command.Words))
 	}
 	out.Line("")
 }
@@ -92,7 +82,7 @@ func (m *moveCommand) showPlan(plan move.Plan) {
 func (m *moveCommand) showEnding(planner *move.Planner, begun move.Move) bool {
 	out := m.printer()
 	view := planner.View(begun)
-	verb, refusal := "Finish", m.turn(begun)(view).Failed
+	verb, refusal := "Finish", m.ending(begun)(view).Failed
 	if m.rollback {
 		verb = "Roll back"
 		if obstacles := planner.Obstacles(begun, begun.Disks[0].From); refusal == "" && obstacles != "" &&

@@ -140,7 +140,8 @@ func addTaint(node *v1.Node, effect v1.TaintEffect, record Record) bool {
 	taint.TimeAdded = new(metav1.Now().Rfc3339Copy())
 	if _, recorded := RecordOf(node); !recorded {
 		record.Time = *taint.TimeAdded
-		metav1.SetMetaDataAnnotation(&node.ObjectMeta, recordAnnotation, record.encode())
+		encoded, _ := json.Marshal(record) // It has no field that can fail.
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, recordAnnotation, string(encoded))
 	}
 	node.Spec.Taints = append(node.Spec.Taints, taint)
 	return true
@@ -153,7 +154,7 @@ func (f *Fence) taint(ctx context.Context, n *node, effect v1.TaintEffect, recor
 			return err
 		}
 		added = addTaint(node, effect, record)
-		return f.observe(ctx, n)
+		return f.checkLease(ctx, n)
 	})
 	switch taint := evacuation.Taint(effect); {
 	case err != nil:

@@ -80,7 +80,7 @@ func (r *rig) wantEffects(want string) {
 	}
 }
 
-func TestVet(t *testing.T) {
+func TestCheck(t *testing.T) {
 	for name, tc := range map[string]struct {
 		ready   v1.ConditionStatus
 		labels  map[string]string
@@ -100,7 +100,7 @@ func TestVet(t *testing.T) {
 				if tc.renews {
 					time.AfterFunc(10*time.Second, r.renew)
 				}
-				if err := r.Vet(t.Context()); (err == nil) != (tc.refusal == "") || !strings.Contains(fmt.Sprint(err), tc.refusal) {
+				if err := r.Check(t.Context()); (err == nil) != (tc.refusal == "") || !strings.Contains(fmt.Sprint(err), tc.refusal) {
 					t.Errorf("error %v, want %q", err, tc.refusal)
 				}
 			})
@@ -114,11 +114,11 @@ func TestALeaseThatMayNotBeReadIsNoSilence(t *testing.T) {
 		r.client.(*fake.Clientset).PrependReactor("get", "leases", func(clienttesting.Action) (bool, runtime.Object, error) {
 			return true, nil, apierrors.NewForbidden(coordinationv1.Resource("leases"), "a1", errors.New("no"))
 		})
-		if err := r.Vet(t.Context()); !strings.Contains(fmt.Sprint(err), "--skip-lease-check") {
+		if err := r.Check(t.Context()); !strings.Contains(fmt.Sprint(err), "--skip-lease-check") {
 			t.Errorf("error %v", err)
 		}
 		r.SkipLease = true
-		if err := r.Vet(t.Context()); !strings.Contains(fmt.Sprint(err), refusal) {
+		if err := r.Check(t.Context()); !strings.Contains(fmt.Sprint(err), refusal) {
 			t.Errorf("Ready=%s with the check skipped: error %v, want %q", ready, err, refusal)
 		}
 	}
@@ -215,7 +215,7 @@ func TestNoExecuteWaitsForTheSidecar(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := newRig(t, v1.ConditionUnknown, nil)
-				r.must(nil, r.Vet(t.Context()))
+				r.must(nil, r.Check(t.Context()))
 				began := time.Now()
 				ctx, interrupt := context.WithCancel(t.Context())
 				defer interrupt()
@@ -236,8 +236,8 @@ func TestNoExecuteWaitsForTheSidecar(t *testing.T) {
 	}
 }
 
-func TestANodeThatStirsDuringTheQuestionIsNotTainted(t *testing.T) {
-	for name, stir := range map[string]func(*rig){
+func TestANodeThatShowsLifeDuringTheQuestionIsNotTainted(t *testing.T) {
+	for name, showLife := range map[string]func(*rig){
 		"Lease": (*rig).renew,
 		"Ready": func(r *rig) {
 			r.node.Status.Conditions[0].Status = v1.ConditionTrue
@@ -247,9 +247,9 @@ func TestANodeThatStirsDuringTheQuestionIsNotTainted(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := newRig(t, v1.ConditionUnknown, nil)
-				r.must(nil, r.Vet(t.Context()))
+				r.must(nil, r.Check(t.Context()))
 				time.Sleep(time.Minute)
-				stir(r)
+				showLife(r)
 				if err := r.Apply(t.Context(), r.snapshot, true, Record{}); err == nil {
 					t.Error("no refusal")
 				}

@@ -69,8 +69,8 @@ func (f *Fence) countOn(ctx context.Context, nodes []*node, pods map[types.UID]b
 	return count, nil
 }
 
-// journey is one pod's way to another node.
-type journey struct {
+// followedPod is a pod that must run again on another node.
+type followedPod struct {
 	old   *v1.Pod
 	stage string
 	done  bool
@@ -82,17 +82,17 @@ type journey struct {
 // name of the replacement or else of the pod. The cluster's pods from before the fence tell replacements from siblings.
 func (f *Fence) Follow(ctx context.Context, pods []*v1.Pod, before *topology.Snapshot) []types.NamespacedName {
 	began := time.Now()
-	journeys := map[string][]*journey{}
-	var all []*journey
+	followed := map[string][]*followedPod{}
+	var all []*followedPod
 	for _, pod := range pods {
-		j := &journey{old: pod}
-		journeys[pod.Namespace], all = append(journeys[pod.Namespace], j), append(all, j)
+		p := &followedPod{old: pod}
+		followed[pod.Namespace], all = append(followed[pod.Namespace], p), append(all, p)
 	}
-	underWay := func(j *journey) bool { return !j.done }
+	underWay := func(p *followedPod) bool { return !p.done }
 	for {
-		for namespace, group := range journeys {
+		for namespace, group := range followed {
 			if slices.ContainsFunc(group, underWay) {
-				f.advance(ctx, namespace, group, before, began)
+				f.followIn(ctx, namespace, group, before, began)
 			}
 		}
 		if !slices.ContainsFunc(all, underWay) || pause(ctx, 4*pollInterval) != nil {
@@ -100,15 +100,15 @@ func (f *Fence) Follow(ctx context.Context, pods []*v1.Pod, before *topology.Sna
 		}
 	}
 	var late []types.NamespacedName
-	for _, j := range all {
-		if pod := cmp.Or(j.next, j.old); !j.done {
+	for _, p := range all {
+		if pod := cmp.Or(p.next, p.old); !p.done {
 			late = append(late, types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name})
 		}
 	}
 	return late
 }
 
-func (f *Fence) advance(ctx context.Context, namespace string, journeys []*journey, before *topology.Snapshot, began time.Time) {
+func (f *Fence) followIn(ctx context.Context, namespace string, followed []*followedPod, before *topology.Snapshot, began time.Time) {
 	list, err := f.client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{ResourceVersion: cached})
 	if err != nil {
 		if ctx.Err() == nil {
@@ -117,22 +117,22 @@ func (f *Fence) advance(ctx context.Context, namespace string, journeys []*journ
 		return
 	}
 	taken := map[types.UID]bool{}
-	for _, j := range journeys {
-		if j.done {
-			taken[j.next.UID] = true
+	for _, p := range followed {
+		if p.done {
+			taken[p.next.UID] = true
 		}
 	}
-	for _, j := range journeys {
-		if j.done {
+	for _, p := range followed {
+		if p.done {
 			continue
 		}
-		if j.next = f.replacement(j.old, list.Items, taken, before); j.next != nil {
-			taken[j.next.UID] = true
+		if p.next = f.replacement(p.old, list.Items, taken, before); p.next != nil {
+			taken[p.next.UID] = true
 		}
 		var stage string
-		if stage, j.done = j.look(list.Items); stage != j.stage {
-			j.stage = stage
-			f.say("%5.0fs  %s/%s  %s", time.Since(began).Seconds(), namespace, j.old.Name, stage)
+		if stage, p.done = p.status(list.Items); stage != p.stage {
+			p.stage = stage
+			f.say("%5.0fs  %s/%s  %s", time.Since(began).Seconds(), namespace, p.old.Name, stage)
 		}
 	}
 }
@@ -145,8 +145,7 @@ func (f *Fence) replacement(old *v1.Pod, pods []v1.Pod, taken map[types.UID]bool
 		if !f.has(old.Spec.NodeName) && pod.Name == old.Name {
 			return pod // It had left before the fence, and only its disk had not.
 		}
-		if pod.UID == old.UID ||
-			taken[pod.UID] || pod.DeletionTimestamp != nil || f.has(pod.Spec.NodeName) || pod.Status.Phase == v1.PodFailed {
+		if pod.UID == old.UID || taken[pod.UID] || pod.DeletionTimestamp != nil || f.has(pod.Spec.NodeName) || pod.Status.Phase == v1.PodFailed {
 			continue
 		}
 		if pod.Name == old.Name {
@@ -173,22 +172,22 @@ func related(a, b *v1.Pod) bool {
 	return ownerA.UID == ownerB.UID || slices.ContainsFunc(topology.NewPod(b).Claims, func(name string) bool { return slices.Contains(claims, name) })
 }
 
-func (j *journey) look(pods []v1.Pod) (stage string, done bool) {
-	if j.next == nil {
-		if slices.ContainsFunc(pods, func(pod v1.Pod) bool { return pod.UID == j.old.UID }) {
+func (p *followedPod) status(pods []v1.Pod) (stage string, done bool) {
+	if p.next == nil {
+		if slices.ContainsFunc(pods, func(pod v1.Pod) bool { return pod.UID == p.old.UID }) {
 			return "waiting to be deleted", false
 		}
 		return "deleted, waiting for a replacement", false
 	}
 	as := ""
-	if j.next.Name != j.old.Name {
-		as = " as " + j.next.Name
+	if p.next.Name != p.old.Name {
+		as = " as " + p.next.Name
 	}
-	switch phase := j.next.Status.Phase; {
+	switch phase := p.next.Status.Phase; {
 	case phase == v1.PodRunning || phase == v1.PodSucceeded:
-		return "RUNNING on " + j.next.Spec.NodeName + as, true
-	case j.next.Spec.NodeName == "":
+		return "RUNNING on " + p.next.Spec.NodeName + as, true
+	case p.next.Spec.NodeName == "":
 		return "waiting for a node" + as, false
 	}
-	return "waiting for its disks and containers on " + j.next.Spec.NodeName + as, false
+	return "waiting for its disks and containers on " + p.next.Spec.NodeName + as, false
 }

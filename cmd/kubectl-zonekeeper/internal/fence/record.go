@@ -26,11 +26,6 @@ func RecordOf(node *v1.Node) (Record, bool) {
 	return record, err == nil && slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return isFence(t) && record.Time.Equal(t.TimeAdded) })
 }
 
-func (r Record) encode() string {
-	encoded, _ := json.Marshal(r) // It has no field that can fail.
-	return string(encoded)
-}
-
 // String completes "fenced ...".
 func (r Record) String() string {
 	text := "by " + r.User + " at " + r.Time.UTC().Format("2006-01-02 15:04 MST")

@@ -250,22 +250,34 @@ type Ending struct {
 	Args []string
 }
 
-// Endings returns the ways to end the move, the usual one first.
-func (m Move) Endings() []Ending {
-	switch {
-	case m.Phase == Moved:
-		return []Ending{{"Once you trust the new disk, give up the old one.", m.args("--finish")}, {"Or return to the old disk.", m.args("--rollback")}}
-	case m.Phase == RolledBack:
-		return []Ending{{"Once you need nothing that was written to the disk in zone " + m.Zone + ", give it up.", m.args("--finish")}}
-	case m.Phase == Finishing:
-		return []Ending{{"Carry on.", m.args("--finish")}}
-	case m.Abandoned != "":
-		return []Ending{{"Carry on with the rollback.", m.args("--rollback")}}
-	}
-	return []Ending{{"Carry on with the move.", m.args("--to", m.Zone)}, {"Or return to the old disk.", m.args("--rollback")}}
+// Command is a command that ends a move.
+type Command struct {
+	Why string
+	// Words follow "kubectl zonekeeper".
+	Words string
 }
 
-// args names a PVC, since a pod may have gone.
-func (m Move) args(flags ...string) []string {
-	return append([]string{"move", "pvc/" + m.Disks[0].Claim, "-n", m.Namespace}, flags...)
+// Commands returns the ways to end the move, the usual one first. They name a PVC, since a pod may have gone.
+func (m Move) Commands(quote func(string) string) []Command {
+	move := "move " + quote("pvc/"+m.Disks[0].Claim) + " -n " + quote(m.Namespace)
+	finish, rollback := move+" --finish", move+" --rollback"
+	switch {
+	case m.Phase == Moved:
+		return []Command{{"Once you trust the new disk, give up the old one.", finish}, {"Or return to the old disk.", rollback}}
+	case m.Phase == RolledBack:
+		return []Command{{"Once you need nothing that was written to the disk in zone " + m.Zone + ", give it up.", finish}}
+	case m.Phase == Finishing:
+		return []Command{{"Carry on.", finish}}
+	case m.Abandoned != "":
+		return []Command{{"Carry on with the rollback.", rollback}}
+	}
+	return []Command{{"Carry on with the move.", move + " --to " + quote(m.Zone)}, {"Or return to the old disk.", rollback}}
+}
+
+// Endings is Commands, with the words apart and not quoted.
+func (m Move) Endings() (endings []Ending) {
+	for _, command := range m.Commands(strings.TrimSpace) {
+		endings = append(endings, Ending{command.Why, strings.Fields(command.Words)})
+	}
+	return endings
 }

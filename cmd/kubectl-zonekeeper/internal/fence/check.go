@@ -31,16 +31,16 @@ func refusal(node *v1.Node) error {
 	}
 }
 
-// Refused is the error of Vet.
+// Refused is the error of Check.
 type Refused struct {
 	error
 	// Others are the nodes against which nothing had been found.
 	Others []string
 }
 
-// Vet refuses all the nodes if one is Ready or virtual, or has a kubelet that shows that it runs.
-func (f *Fence) Vet(ctx context.Context) error {
-	if err := f.vetEach(func(n *node) error { return errors.Join(refusal(n.Node), f.vetUnwatched(n)) }); err != nil {
+// Check refuses all the nodes if one is Ready or virtual, or has a kubelet that shows that it runs.
+func (f *Fence) Check(ctx context.Context) error {
+	if err := f.checkEach(func(n *node) error { return errors.Join(refusal(n.Node), f.checkWithoutLease(n)) }); err != nil {
 		return err
 	}
 	if f.SkipLease {
@@ -48,7 +48,7 @@ func (f *Fence) Vet(ctx context.Context) error {
 		return nil
 	}
 	for round, began := 0, time.Now(); time.Since(began) < maxWatch; round++ {
-		if err := f.vetEach(func(n *node) error { return f.observe(ctx, n) }); err != nil {
+		if err := f.checkEach(func(n *node) error { return f.checkLease(ctx, n) }); err != nil {
 			return err
 		}
 		var unsure []string
@@ -70,13 +70,13 @@ func (f *Fence) Vet(ctx context.Context) error {
 	return errors.New("refusing to fence: the API server answers too slowly to tell whether the kubelets have stopped. Try again, or with fewer nodes")
 }
 
-func (f *Fence) vetEach(vet func(*node) error) error {
+func (f *Fence) checkEach(check func(*node) error) error {
 	var (
 		errs   []error
 		others []string
 	)
 	for _, n := range f.nodes {
-		if err := vet(n); err != nil {
+		if err := check(n); err != nil {
 			errs = append(errs, err)
 		} else {
 			others = append(others, n.Name)
@@ -88,7 +88,7 @@ func (f *Fence) vetEach(vet func(*node) error) error {
 	return Refused{errors.Join(slices.CompactFunc(errs, errors.Is)...), others}
 }
 
-func (f *Fence) vetUnwatched(n *node) error {
+func (f *Fence) checkWithoutLease(n *node) error {
 	if node := trim(n.Node); f.SkipLease && !node.Ready && !node.Unreachable {
 		return fmt.Errorf("refusing to fence %s with --skip-lease-check: its kubelet was running when it last reported. "+
 			"Wait until Kubernetes marks it unreachable", n.Name)
@@ -99,8 +99,8 @@ func (f *Fence) vetUnwatched(n *node) error {
 var errLeaseForbidden = errors.New("refusing to fence: you may not get Leases in namespace " + v1.NamespaceNodeLease +
 	", which show whether a kubelet is running. Ask for that right or, if you have seen that the machine is off, pass --skip-lease-check")
 
-// observe reads a node's Lease, and fails if the kubelet has renewed it since the first read.
-func (f *Fence) observe(ctx context.Context, n *node) error {
+// checkLease reads a node's Lease, and fails if the kubelet has renewed it since the first read.
+func (f *Fence) checkLease(ctx context.Context, n *node) error {
 	if f.SkipLease {
 		return nil
 	}
