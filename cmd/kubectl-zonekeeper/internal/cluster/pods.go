@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
-	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -59,10 +58,7 @@ func (v *View) BudgetsOf(pod *topology.Pod) []*evacuation.Budget {
 
 func (v *View) budgetsIn(namespace string) []*budget {
 	var budgets []*budget
-	for object := range inventory.All[*policyv1.PodDisruptionBudget](v.Inventory) {
-		if object.Namespace != namespace {
-			continue
-		}
+	for _, object := range InNamespace[*policyv1.PodDisruptionBudget](v, namespace) {
 		selector, err := metav1.LabelSelectorAsSelector(object.Spec.Selector)
 		if err != nil {
 			continue
@@ -81,8 +77,8 @@ func (v *View) budgetsIn(namespace string) []*budget {
 // spareUnder counts the Ready pods beyond those that a budget asks for, where it has no status that says so.
 func (v *View) spareUnder(budget *policyv1.PodDisruptionBudget, selector labels.Selector) int {
 	var all, healthy int
-	for pod := range inventory.All[*v1.Pod](v.Inventory) {
-		if pod.Namespace == budget.Namespace && selector.Matches(labels.Set(pod.Labels)) {
+	for _, pod := range InNamespace[*v1.Pod](v, budget.Namespace) {
+		if selector.Matches(labels.Set(pod.Labels)) {
 			if all++; Ready(pod) && pod.DeletionTimestamp == nil {
 				healthy++
 			}

@@ -61,6 +61,7 @@ type View struct {
 	capacity   cache[classOnNode, *resource.Quantity]
 
 	// These are indexed when first needed.
+	inNamespace     func() map[objectKey][]inventory.Object
 	capacityReports func() map[string][]capacityReport
 	events          func() map[objectKey][]*v1.Event
 	nodePlugins     func() map[string]NodePlugin
@@ -100,7 +101,7 @@ func New(inv *inventory.Inventory) *View {
 		Inventory: inv, snapshot: topology.NewSnapshot(), namespaces: map[string]bool{},
 		objects: map[objectKey]entry{}, stranded: cache[string, map[*topology.Pod]bool]{},
 		budgets: cache[string, []*budget]{}, capacity: cache[classOnNode, *resource.Quantity]{},
-		capacityReports: lazily(inv, capacityByClass), events: lazily(inv, eventsByObject),
+		inNamespace: lazily(inv, byKindAndNamespace), capacityReports: lazily(inv, capacityByClass), events: lazily(inv, eventsByObject),
 		nodePlugins: lazily(inv, nodePluginsByDriver), registered: lazily(inv, registeredDrivers),
 	}
 	v.reader = v.snapshot
@@ -167,6 +168,25 @@ func Object[T inventory.Object](v *View, namespace, name string) T {
 	var object T
 	object, _ = v.entry(objectKey{kindOf(object), types.NamespacedName{Namespace: namespace, Name: name}}).object.(T)
 	return object
+}
+
+// InNamespace returns the objects of a type in one namespace, or with "" those of a type that has none. It sees no Trial's changes.
+func InNamespace[T inventory.Object](v *View, namespace string) (objects []T) {
+	var none T
+	for _, object := range v.inNamespace()[objectKey{kindOf(none), types.NamespacedName{Namespace: namespace}}] {
+		objects = append(objects, object.(T))
+	}
+	return objects
+}
+
+func byKindAndNamespace(inv *inventory.Inventory) map[objectKey][]inventory.Object {
+	index := map[objectKey][]inventory.Object{}
+	for _, object := range inv.Objects {
+		key := keyOf(object)
+		key.Name = ""
+		index[key] = append(index[key], object)
+	}
+	return index
 }
 
 func (v *View) entry(key objectKey) entry {

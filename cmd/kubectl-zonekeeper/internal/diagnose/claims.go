@@ -176,7 +176,7 @@ func freeVolumes(c *Cluster, claim *topology.Claim) []*topology.Volume {
 		wanted = selector
 	}
 	var free []*topology.Volume
-	for volume := range inventory.All[*v1.PersistentVolume](c.Inventory) {
+	for _, volume := range cluster.InNamespace[*v1.PersistentVolume](c.View, "") {
 		offered := volume.Spec.ClaimRef == nil && wanted.Matches(labels.Set(volume.Labels)) || volumehelper.IsVolumeBoundToClaim(volume, object)
 		if offered && mismatch(object, volume) == "" {
 			free = append(free, c.Volume(volume.Name))
