@@ -21,6 +21,8 @@ type Attach struct {
 	VolumeContext map[string]string
 	// Earlier is the last attachment of the disk that has succeeded and gone since, or nil. See Supersedes.
 	Earlier *topology.Attachment
+	// Watching means that the snapshot follows the API server, and so will soon have the request's VolumeAttachment.
+	Watching bool
 }
 
 // AttachOf returns the request that the attacher makes for a VolumeAttachment.
@@ -42,14 +44,8 @@ type Hold struct {
 
 // Guard says whether an attach must wait. timeout is --attach-guard-timeout.
 func Guard(snapshot *topology.Snapshot, attach Attach, timeout time.Duration, now time.Time) (Hold, bool) {
-	attachments := snapshot.AttachmentsOf(attach.Disk)
-	for _, own := range attachments {
-		// One that is being deleted stands for its successor, which the cache may not show yet.
-		if (!own.Attached || own.Deleting()) && evacuation.NodeID(snapshot, own) == attach.NodeID {
-			if until := closedTo(snapshot, own); until != "" {
-				return Hold{subjectOf(snapshot, own), until}, true
-			}
-		}
+	if hold, held := goesBack(snapshot, attach); held {
+		return hold, true
 	}
 	if attach.MultiNode || policy.ProfileOf(attach.Disk.Driver).TakesOverByForce(attach.VolumeContext) {
 		return Hold{}, false
@@ -58,7 +54,7 @@ func Guard(snapshot *topology.Snapshot, attach Attach, timeout time.Duration, no
 	for _, old := range evacuation.Detaching(snapshot, attach.Disk, attach.NodeID) {
 		node := snapshot.Node(old.Node)
 		attachedSince := func(a *topology.Attachment) bool { return Supersedes(a, old) }
-		if node == nil || answeredNotFound(old) || attachedSince(attach.Earlier) || slices.ContainsFunc(attachments, attachedSince) {
+		if node == nil || answeredNotFound(old) || attachedSince(attach.Earlier) || slices.ContainsFunc(snapshot.AttachmentsOf(attach.Disk), attachedSince) {
 			continue
 		}
 		until := fmt.Sprintf("the disk has detached from node %s (VolumeAttachment %s)", old.Node, old.Name)
@@ -77,6 +73,35 @@ func Guard(snapshot *topology.Snapshot, attach Attach, timeout time.Duration, no
 // The cloud had then freed the disk, whatever the driver says of that detach.
 func Supersedes(attachment, old *topology.Attachment) bool {
 	return attachment != nil && attachment.Attached && old.Deleting() && attachment.Created.After(old.Deleted)
+}
+
+// goesBack holds an attach to a node that the disk has been taken from.
+func goesBack(snapshot *topology.Snapshot, attach Attach) (Hold, bool) {
+	seen := false
+	for _, own := range snapshot.AttachmentsOf(attach.Disk) {
+		if evacuation.NodeID(snapshot, own) != attach.NodeID {
+			continue
+		}
+		// One that is being deleted stands for its successor, which the cache may not show yet.
+		if seen = true; !own.Attached || own.Deleting() {
+			if until := closedTo(snapshot, own); until != "" {
+				return Hold{subjectOf(snapshot, own), until}, true
+			}
+		}
+	}
+	if seen || !attach.Watching {
+		return Hold{}, false
+	}
+	// The attacher can hear of a new attachment before we do.
+	for _, node := range snapshot.Nodes() {
+		if evacuation.StateOf(node) != evacuation.Fenced && !recorded(node, attach.Disk) {
+			continue
+		}
+		if driver := snapshot.DriverOn(node.Name, attach.Disk.Driver); driver != nil && driver.NodeID == attach.NodeID {
+			return Hold{node, "it has read the VolumeAttachment, because disks are being taken from node " + node.Name}, true
+		}
+	}
+	return Hold{}, false
 }
 
 // closedTo returns until when a disk must not go back to the node of a new attachment, or nothing.

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
 
@@ -68,6 +69,19 @@ func TestAFreedDiskDoesNotGoBack(t *testing.T) {
 		w.fence("a1")
 		w.pods["db"].Spec.Tolerations = []v1.Toleration{{Operator: v1.TolerationOpExists}}
 		w.expectHold("a1", "")
+	})
+	story(t, "nor when the attacher hears of its new VolumeAttachment first", func(w *world) {
+		w.fence("a1")
+		delete(w.attachments, "db@a1")
+		for _, test := range []struct {
+			node           string
+			watching, held bool
+		}{{"a1", true, true}, {"a2", true, false}, {"a1", false, false}} {
+			attach := fencing.Attach{Disk: topology.Disk{Driver: ebs, Handle: "db"}, NodeID: test.node, Watching: test.watching}
+			if _, held := fencing.Guard(w.snapshot(), attach, fencing.DefaultGuardTimeout, w.now); held != test.held {
+				w.t.Errorf("%+v: held is %t", test, held)
+			}
+		}
 	})
 	story(t, "to a node that may have a stale mount", func(w *world) {
 		w.failOver()

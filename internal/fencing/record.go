@@ -95,6 +95,3 @@ func usedBy(snapshot *topology.Snapshot, pods []*topology.Pod) sets.Set[v1.Uniqu
 	}
 	return used
 }
-
-// UniqueName returns a disk's name in a node's status.
-func UniqueName(disk topology.Disk) v1.UniqueVolumeName { return disks.UniqueName(disk) }

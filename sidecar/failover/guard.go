@@ -68,6 +68,7 @@ func (g *Guard) Check(ctx context.Context, request *csi.ControllerPublishVolumeR
 	if !attach.MultiNode && !g.config.DryRun && g.starting(ctx) {
 		return status.Error(codes.Unavailable, refusal+" until it has read the cluster's VolumeAttachments")
 	}
+	attach.Watching = g.config.Cluster.State().Err() == nil
 	var (
 		hold fencing.Hold
 		held bool

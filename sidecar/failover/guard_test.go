@@ -59,6 +59,14 @@ func TestGuard(t *testing.T) {
 		r.expectPublish(codes.Unavailable) // A guard that has just started cannot know.
 		r.must(guard.Check(r.t.Context(), &csi.ControllerPublishVolumeRequest{VolumeId: "db", NodeId: "id-spare"}))
 	})
+	scenario(t, "keeps a disk off a fenced node before it has read the VolumeAttachment", func(r *rig) {
+		r.put(&storagev1.CSINode{ObjectMeta: named("", dead), Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: driver, NodeID: "id-" + dead}}}})
+		r.fence(noExecute)
+		r.remove(attachment("db", dead))
+		r.background(r.Cluster.Run)
+		_ = r.publish(codes.Unavailable, "db", dead, singleNode)
+		r.expectPublish(codes.OK)
+	})
 	scenario(t, "leaves an off class alone", func(r *rig) {
 		r.put(attachment("db", dead, detachFails),
 			&storagev1.StorageClass{ObjectMeta: named("", "off"), Parameters: map[string]string{"zonekeeper/failover": "off"}},
