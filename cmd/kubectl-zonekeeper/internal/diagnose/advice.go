@@ -106,7 +106,7 @@ func (g goal) try(c *Cluster, r remedy) (got result) {
 		}
 		if g.pod != nil {
 			if pod := t.Pod(g.pod.Key()); pod != nil && pod.Node == "" {
-				got.nodes = slices.DeleteFunc(t.Schedule(pod), func(n *topology.Node) bool { return !reachesFreeVolumes(c, pod, n) })
+				got.nodes = slices.DeleteFunc(t.Schedule(pod), func(n *topology.Node) bool { return !reachesFreeVolumes(within(c, t), pod, n) })
 				got.unscheduled = len(got.nodes) == 0 || r.only != "" && slices.ContainsFunc(got.nodes, func(n *topology.Node) bool { return n.Name != r.only })
 			}
 		}

@@ -224,7 +224,8 @@ var (
 	// Drivers word these differently, and their gRPC codes do not tell.
 	nodeFull = regexp.MustCompile(`(?i)(AttachmentLimitExceeded|(attach(ment)?|volume|disk)s? limit|max(imum)?.{0,40}(disk|volume|attachment|device)|` +
 		`at most \d+ .{0,20}(disk|volume)|too many .{0,20}(disk|volume|attachment)|no (free|more|available) .{0,20}(device|slot|lun|name)|more than \d+ (disk|volume))`)
-	notFound = regexp.MustCompile(`(?i)(not ?found|(could|can) ?not (be )?(find|found)|does not exist|no such (disk|volume|file))`)
+	inUseElsewhere = regexp.MustCompile(`(?i)(VolumeInUse|already (attached|in use|being used|published)|attached to (a different|another))`)
+	notFound       = regexp.MustCompile(`(?i)(not ?found|(could|can) ?not (be )?(find|found)|does not exist|no such (disk|volume|file))`)
 )
 
 func attachFailing(c *Cluster, d cluster.Disk, attachment *topology.Attachment, pod *topology.Pod) Finding {
@@ -259,6 +260,10 @@ func attachFailing(c *Cluster, d cluster.Disk, attachment *topology.Attachment, 
 		return f.with("PV "+d.Volume.Name+" is being deleted, and csi-attacher attaches no such PV. That cannot be undone.").
 			suggest(retain(c, d.Volume, "Keep the disk: it would be deleted with its PVC."),
 				Step{Text: "Save the PV and the PVC, delete the PVC and then the pod, and create both again for disk " + d.Handle + "."})
+	}
+	if inUseElsewhere.MatchString(message) && len(c.AttachmentsOf(d.Disk)) == 1 {
+		return f.with("No VolumeAttachment shows it on another node, so that machine has been forgotten or is outside this cluster.").
+			suggest(Step{Text: "Look up in the cloud which machine has disk " + d.Handle + ". Once that has unmounted it or is off, detach it there."})
 	}
 	if notFound.MatchString(message) {
 		return f.suggest(Step{Text: "See in the cloud whether disk " + d.Handle + " and the machine exist, in the account and region that driver " + d.Driver +

@@ -118,15 +118,20 @@ func preBound(c *Cluster, claim *topology.Claim) []Finding {
 		return []Finding{cannot("belongs to PVC " + owner.Namespace + "/" + owner.Name).
 			suggest(Step{Text: "Use another volume, or clear this one's claimRef if that PVC is gone for good."})}
 	case owner != nil && owner.UID != "" && owner.UID != claim.UID:
-		return []Finding{cannot("still belongs to an earlier PVC of that name").offer(remedy{steps: Fix{{
-			Text:    "If its data is meant for this PVC, hand it over.",
-			Command: c.patch(ref{kind: "pv", name: volume.Name}, "spec.claimRef", map[string]any{"uid": nil, "resourceVersion": nil}),
-		}}, change: editing(volume, func(pv *v1.PersistentVolume) { pv.Spec.ClaimRef.UID = "" })})}
+		return []Finding{cannot("still belongs to an earlier PVC of that name").offer(handOver(c, volume))}
 	case owner == nil && mismatch(object, volume) != "":
 		return []Finding{cannot(mismatch(object, volume)).suggest(Step{Text: "Create the PVC again, to match the PV."})}
 	}
 	return []Finding{underWay(c, ClaimPending, claimRef(claim), claim.Created,
 		"PVC "+claim.Name+" is being bound to PV "+volume.Name+".").suggest(c.describe(claimRef(claim)))}
+}
+
+// handOver lets a new PVC have the PV that an earlier one of its name has left.
+func handOver(c *Cluster, volume *v1.PersistentVolume) remedy {
+	return remedy{steps: Fix{{
+		Text:    "If the data of PV " + volume.Name + " is meant for this PVC, hand it over.",
+		Command: c.patch(ref{kind: "pv", name: volume.Name}, "spec.claimRef", map[string]any{"uid": nil, "resourceVersion": nil}),
+	}}, change: editing(volume, func(pv *v1.PersistentVolume) { pv.Spec.ClaimRef.UID = "" })}
 }
 
 // mismatch completes the sentence "The volume ..." with why a PVC cannot have it, or returns "".
@@ -165,8 +170,21 @@ func unprovisioned(c *Cluster, claim *topology.Claim, class *topology.Class, pod
 	case class.Driver == volumehelper.NotSupportedProvisioner:
 		why = "is of class " + class.Name + ", which makes no disks"
 	}
-	return []Finding{stuck(ClaimCannotBind, claimRef(claim),
-		fmt.Sprintf("PVC %s %s, and no free PV matches it.", claim.Name, why)).suggest(Step{Text: fix})}
+	f := stuck(ClaimCannotBind, claimRef(claim), fmt.Sprintf("PVC %s %s, and no free PV matches it.", claim.Name, why))
+	return []Finding{f.later(func(f Finding) Finding { return withNearMisses(c, f, claim).suggest(Step{Text: fix}) })}
+}
+
+// withNearMisses names the PVs that were probably meant for a PVC, and why it cannot have them.
+func withNearMisses(c *Cluster, f Finding, claim *topology.Claim) Finding {
+	for _, volume := range cluster.InNamespace[*v1.PersistentVolume](c.View, "") {
+		switch why := mismatch(c.ClaimObject(claim.Key()), volume); {
+		case volume.Status.Phase == v1.VolumeReleased && c.Volume(volume.Name).Claim == claim.Key():
+			f = f.with("PV " + volume.Name + " is Released: it still belongs to an earlier PVC of that name.").offer(handOver(c, volume))
+		case volume.Spec.ClaimRef == nil && why != "" && len(f.Details) < english.MostNamed:
+			f = f.with("PV " + volume.Name + " is free, but " + why + ".")
+		}
+	}
+	return f
 }
 
 // freeVolumes returns the existing volumes that a PVC could be bound to.
@@ -177,6 +195,7 @@ func freeVolumes(c *Cluster, claim *topology.Claim) []*topology.Volume {
 	}
 	var free []*topology.Volume
 	for _, volume := range cluster.InNamespace[*v1.PersistentVolume](c.View, "") {
+		volume = c.VolumeObject(volume.Name) // A trial may have changed it.
 		offered := volume.Spec.ClaimRef == nil && wanted.Matches(labels.Set(volume.Labels)) || volumehelper.IsVolumeBoundToClaim(volume, object)
 		if offered && mismatch(object, volume) == "" {
 			free = append(free, c.Volume(volume.Name))

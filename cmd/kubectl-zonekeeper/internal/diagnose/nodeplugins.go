@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -27,7 +28,7 @@ func driverMissing(c *Cluster, driver string, node *topology.Node, pod *topology
 	case fault != "":
 		f = f.with(capital(fault) + ".")
 	case !c.RegisteredDrivers().Has(driver):
-		return f.with("No node has it. Nodes have " + english.List(sets.List(c.RegisteredDrivers())) + ".").suggest(Step{Text: "Install driver " + driver + "."})
+		return f.with("No node has it. " + driversOnNodes(c)).suggest(Step{Text: "Install driver " + driver + "."})
 	case !late(c, node.Created):
 		return f.with("That is normal for a node's first minute.").suggest(step)
 	}
@@ -62,9 +63,14 @@ func nodePluginDown(c *Cluster, pod *topology.Pod) []Finding {
 	return findings
 }
 
-// driverOnNoNode reports a CSI driver that no node has, where nodes have another.
+// driverOnNoNode reports a CSI driver that no node has. Where nodes have none at all, only its name shows that it is one.
 func driverOnNoNode(c *Cluster, driver string) bool {
-	return c.RegisteredDrivers().Len() > 0 && !c.RegisteredDrivers().Has(driver) && !strings.Contains(driver, "/")
+	registered := c.RegisteredDrivers()
+	return !registered.Has(driver) && !strings.Contains(driver, "/") && (registered.Len() > 0 || c.Has(inventory.Registration) && strings.Contains(driver, "csi"))
+}
+
+func driversOnNodes(c *Cluster) string {
+	return "Nodes have " + cmp.Or(english.List(sets.List(c.RegisteredDrivers())), "no CSI driver") + "."
 }
 
 // nodePluginFault says in a clause what is wrong with a driver's pod on a node, if that shows, and what to do about it.

@@ -106,6 +106,7 @@ func attachOutages() []outage {
 			w.attach(w.volume, "a2").Status = storagev1.VolumeAttachmentStatus{AttachError: &storagev1.VolumeError{Message: "still attached"}}
 		}, []ID{DetachFailing}, Stuck, []string{`for 10m: "host is busy"`}},
 		{"attach fails", func(w *world) { w.failAttach("quota exceeded") }, []ID{AttachFailing}, Stuck, []string{`fails: "quota exceeded"`}},
+		{"attached to a machine outside the cluster", func(w *world) { w.failAttach("VolumeInUse") }, []ID{AttachFailing}, Stuck, []string{"which machine has disk"}},
 		{"the node is full", func(w *world) {
 			w.failAttach("The maximum number of data disks allowed to be attached to a VM of this size is 4")
 		},
@@ -221,6 +222,11 @@ func schedulingOutages() []outage {
 			[]ID{PVAffinityUnmatched}, Stuck, []string{"No node has the label old.example.com/zone"}},
 		{"local volume of a lost node", func(w *world) { w.unschedule(); w.volume.Spec.NodeAffinity.Required = selector(v1.LabelHostname, "a9") },
 			[]ID{PVAffinityUnmatched}, Stuck, []string{"local to a9"}},
+		{"local volume of a dead node", func(w *world) {
+			w.unschedule()
+			w.kill("a1")
+			w.volume.Spec.NodeAffinity.Required = selector(v1.LabelHostname, "a1")
+		}, []ID{NoEligibleNode}, Stuck, []string{"[[{Bring a1 back", "starts without its data"}},
 		{"nothing in the way", func(w *world) { w.unschedule(); w.pod.Spec.SchedulerName = "other" }, []ID{NotScheduled}, Waiting, []string{"Scheduler other has not looked"}},
 		{"refused for a reason that I do not know", func(w *world) {
 			w.unschedule()
@@ -252,6 +258,19 @@ func claimOutages() []outage {
 		}, []ID{ClaimCannotBind}, Stuck, []string{"no free PV matches"}},
 		{"the free volume is where the pod cannot run", func(w *world) { freeVolume(w); w.pod.Spec.NodeSelector = map[string]string{v1.LabelTopologyZone: "b"} },
 			[]ID{ClaimCannotBind}, Stuck, []string{"pv-data-db-0 in zone a"}},
+		{"the free volume has another class", func(w *world) { freeVolume(w); w.claim.Spec.StorageClassName = nil },
+			[]ID{ClaimCannotBind}, Stuck, []string{`pv-data-db-0 is free, but has another class, "zonal"`}},
+		{"the volume was released by an earlier PVC", func(w *world) {
+			w.unbind()
+			w.class.Provisioner, w.claim.UID, add(w, w.volume).Status.Phase = volumehelper.NotSupportedProvisioner, "new", v1.VolumeReleased
+		}, []ID{ClaimCannotBind}, Stuck, []string{"is Released", `"uid":null`}},
+		{"no driver is installed", func(w *world) {
+			selected(w, "a1")
+			w.class.Provisioner = "kubernetes.io/aws-ebs"
+			for name := range w.nodes {
+				w.registration(name).Spec.Drivers = nil
+			}
+		}, []ID{ClassDriverMissing}, Stuck, []string{"Nodes have no CSI driver", "[[{Install driver ebs.csi.aws.com"}},
 		{"no PVC", func(w *world) { w.unschedule(); w.remove(w.claim) }, []ID{ClaimMissing}, Stuck, nil},
 		{"PVC is being deleted", func(w *world) { w.unschedule(); w.claim.DeletionTimestamp = &metav1.Time{} }, []ID{ClaimMissing}, Stuck, []string{"being deleted"}},
 		{"no class", func(w *world) { w.unbind(); w.remove(w.class) }, []ID{ClaimCannotBind}, Stuck, []string{"zonal, which does not exist"}},

@@ -8,7 +8,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
@@ -118,9 +117,8 @@ func pinElsewhere(c *Cluster, claim *topology.Claim, pod *topology.Pod, exhauste
 }
 
 func classDriverMissing(c *Cluster, claim *topology.Claim, class *topology.Class) Finding {
-	present := english.List(sets.List(c.RegisteredDrivers()))
 	f := stuck(ClassDriverMissing, classRef(class.Name),
-		fmt.Sprintf("StorageClass %s needs the CSI driver %s, and no node has it. Nodes have %s.", class.Name, class.Driver, present)).
+		fmt.Sprintf("StorageClass %s needs the CSI driver %s, and no node has it. %s", class.Name, class.Driver, driversOnNodes(c))).
 		with("PVC " + claim.Key().String() + " waits for it.")
 	if declared := c.ClassObject(class).Provisioner; declared != class.Driver {
 		f = f.with("Kubernetes hands the class's provisioner " + declared + " to that driver.")
@@ -131,9 +129,10 @@ func classDriverMissing(c *Cluster, claim *topology.Claim, class *topology.Class
 			usable = append(usable, other.Name)
 		}
 	}
-	slices.Sort(usable)
-	return f.suggest(Step{Text: "Create the PVC again, which has no disk yet, with a StorageClass of a driver that is here" + prefixed(", such as ", english.List(usable)) + "."}).
-		suggest(Step{Text: "Install driver " + class.Driver + ", or get its node plugin running."})
+	if slices.Sort(usable); c.RegisteredDrivers().Len() > 0 {
+		f = f.suggest(Step{Text: "Create the PVC again, which has no disk yet, with a StorageClass of a driver that is here" + prefixed(", such as ", english.List(usable)) + "."})
+	}
+	return f.suggest(Step{Text: "Install driver " + class.Driver + ", or get its node plugin running."})
 }
 
 func noStorageCapacity(c *Cluster, claim *topology.Claim, pod *topology.Pod) Finding {

@@ -138,6 +138,9 @@ func refusedByNodes(c *Cluster, pod *topology.Pod) []Finding {
 		f.ID = SelectorAgainstDisk
 		f.Summary = fmt.Sprintf("%s is %s, and the pod's nodeSelector or node affinity admits only nodes elsewhere.", diskName(volume), placeOf(c, volume))
 	}
+	if _, ready := c.NodesNear(pod); volume != nil && len(ready) == 0 && len(cluster.LocalTo(volume)) > 0 {
+		f = f.offer(abandon(volume))
+	}
 	f = suspectDisks(c, f, pod)
 	if why := roomComing(c, pod, refusals); why != "" {
 		f.Outlook, f.shared = Waiting, nil

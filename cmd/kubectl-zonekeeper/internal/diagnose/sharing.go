@@ -70,6 +70,9 @@ func beside(c *Cluster, pod, holder *topology.Pod) []remedy {
 		edits = edits[1:]
 	}
 	for _, edit := range edits {
+		if !oneOff(c.WorkloadOf(pod)) {
+			edit.cost = "Both then write to the same files, which corrupts a database."
+		}
 		for _, r := range clearNode(c, pod, rest) {
 			if r = r.and(remedy{effort: reconfigure, edits: []specEdit{edit}, only: node.Name}); len(nodesAfter(c, pod, r)) > 0 {
 				return []remedy{r}

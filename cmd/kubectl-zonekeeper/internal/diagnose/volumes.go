@@ -88,7 +88,7 @@ func unreachableVolume(c *Cluster, volume *topology.Volume) []Finding {
 	if nodes := cluster.LocalTo(volume); len(nodes) > 0 {
 		return []Finding{f.with("It is local to " + english.List(nodes) + ", and its data cannot move.").
 			suggest(Step{Text: "Bring that node back, under the same name."}).
-			suggest(Step{Text: "If the data is lost or has a replica, delete the PVC and then the pod, for an empty volume elsewhere."})}
+			offer(abandon(volume))}
 	}
 	for _, e := range cluster.Requirements(volume.Affinity) {
 		if values := c.LabelValues(e.Key); len(values) == 0 {
@@ -204,4 +204,12 @@ func addNodeText(zone string, needed map[string]string) Step {
 
 func retain(c *Cluster, volume *topology.Volume, text string) Step {
 	return Step{Text: text, Command: c.patch(volumeRef(volume), "spec.persistentVolumeReclaimPolicy", v1.PersistentVolumeReclaimRetain)}
+}
+
+// abandon is for a volume that is local to a node which may be gone for good.
+func abandon(volume *topology.Volume) remedy {
+	return remedy{effort: downtime, untried: true, steps: Fix{{
+		Text: "If the data is lost or has a replica, delete " + diskName(volume) + " and then the pod, for an empty volume elsewhere.",
+		Cost: "The pod starts without its data.",
+	}}}
 }
