@@ -326,7 +326,7 @@ func hold(verdict Verdict, format string, args ...any) Decision {
 
 func (d *decider) multiZone(class *topology.Class) bool {
 	classPolicy, _ := policy.Of(class, d.DefaultPlacement) // A bad key is reported for the claim that it stops.
-	if override, set := d.profile.Override(class.Parameters); set && classPolicy.Zones == policy.ZonesAuto && d.namesStorageZone(override) {
+	if override, set := d.profile.Override(class.Parameters); set && classPolicy.Zones == policy.ZonesAuto && override.NamesStorageZone(d.nodes) {
 		return true
 	}
 	return d.profile.Reach(classPolicy.Zones, class.Parameters) == policy.ZonesMulti

@@ -106,7 +106,7 @@ func (d *decider) limitsOf(claim *topology.Claim, class *topology.Class) (limits
 	limits = d.requestedZones(claim, class)
 	// The user may know that a copy can be made elsewhere.
 	ignoreSource := len(limits) > 0 && d.profile.SourceRuleAssumed()
-	if override, set := d.profile.Override(class.Parameters); set && !d.namesStorageZone(override) {
+	if override, set := d.profile.Override(class.Parameters); set && !override.NamesStorageZone(d.nodes) {
 		limits = append(limits, forcedTo(override.Zones, "parameter %s of StorageClass %s names", override.Parameter, class.Name))
 	}
 	if claim.Source != nil && !ignoreSource && !d.multiZone(class) {
@@ -145,10 +145,6 @@ func (d *decider) requestedZones(claim *topology.Claim, class *topology.Class) (
 		request(zone, RecordAnnotation, claim)
 	}
 	return limits
-}
-
-func (d *decider) namesStorageZone(override policy.Override) bool {
-	return override.MayBeStorageZone && !slices.ContainsFunc(override.Zones, func(zone string) bool { return len(d.nodes[zone]) > 0 })
 }
 
 func (d *decider) sourceLimit(claim *topology.Claim) (source limit, waiting string) {

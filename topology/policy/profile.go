@@ -184,6 +184,11 @@ type Override struct {
 	MayBeStorageZone bool
 }
 
+// NamesStorageZone reports whether the override leaves the choice of nodes open. It takes the nodes of each zone.
+func (o Override) NamesStorageZone(nodes map[string][]*topology.Node) bool {
+	return o.MayBeStorageZone && !slices.ContainsFunc(o.Zones, func(zone string) bool { return len(nodes[zone]) > 0 })
+}
+
 // Override returns the parameter that limits the zone, if the class sets one.
 func (p Profile) Override(parameters map[string]string) (Override, bool) {
 	override := Override{Parameter: p.zoneParameter, MayBeStorageZone: p.volumeZones}

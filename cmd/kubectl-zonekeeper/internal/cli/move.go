@@ -13,14 +13,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/diagnose"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move/runner"
-	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 type moveCommand struct {
@@ -129,16 +128,13 @@ func (m *moveCommand) parseFlags() error {
 	return nil
 }
 
-func (m *moveCommand) planner() (*move.Planner, error) {
+func (m *moveCommand) planner() (move.Planner, error) {
 	inv, err := m.inventory()
 	if err != nil {
-		return nil, err
+		return move.Planner{}, err
 	}
-	objects := make([]runtime.Object, len(inv.Objects))
-	for i, object := range inv.Objects {
-		objects[i] = object
-	}
-	return move.NewPlanner(inv, topology.NewSnapshot(objects...)), nil
+	moves, unreadable := move.List(inv)
+	return move.Planner{Cluster: cluster.New(inv), Moves: moves, Unreadable: unreadable}, nil
 }
 
 func (m *moveCommand) run(ctx context.Context) error {
@@ -175,7 +171,7 @@ func (m *moveCommand) run(ctx context.Context) error {
 }
 
 // forward carries on with the moves that have begun, and then begins the others.
-func (m *moveCommand) forward(ctx context.Context, planner *move.Planner) error {
+func (m *moveCommand) forward(ctx context.Context, planner move.Planner) error {
 	begun := planner.Begun(m.request)
 	plans, err := m.plans(ctx, planner, begun)
 	if err != nil {
@@ -227,7 +223,7 @@ func (m *moveCommand) forward(ctx context.Context, planner *move.Planner) error 
 	return outcome(refused, false)
 }
 
-func (m *moveCommand) plans(ctx context.Context, planner *move.Planner, begun []move.Move) ([]move.Plan, error) {
+func (m *moveCommand) plans(ctx context.Context, planner move.Planner, begun []move.Move) ([]move.Plan, error) {
 	var plans []move.Plan
 	switch {
 	case m.request.From != "":
@@ -261,11 +257,11 @@ func (m *moveCommand) plans(ctx context.Context, planner *move.Planner, begun []
 }
 
 // end carries out --rollback or --finish.
-func (m *moveCommand) end(ctx context.Context, planner *move.Planner) error {
+func (m *moveCommand) end(ctx context.Context, planner move.Planner) error {
 	begun := planner.Begun(m.request)
 	if len(begun) == 0 {
-		if err := planner.Unreadable(); err != nil {
-			return err
+		if planner.Unreadable != nil {
+			return planner.Unreadable
 		}
 		if m.request.From == "" && !planner.Exists(m.request) {
 			return fmt.Errorf("there is no %s in namespace %s, and no move of one", m.request.Subject(), m.request.Namespace)

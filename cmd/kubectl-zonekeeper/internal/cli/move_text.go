@@ -79,7 +79,7 @@ func (m *moveCommand) showPlan(plan move.Plan) {
 }
 
 // showEnding says what --rollback or --finish would do to a move, and reports whether it can.
-func (m *moveCommand) showEnding(planner *move.Planner, begun move.Move) bool {
+func (m *moveCommand) showEnding(planner move.Planner, begun move.Move) bool {
 	out := m.printer()
 	view := planner.View(begun)
 	verb, refusal := "Finish", m.ending(begun)(view).Failed

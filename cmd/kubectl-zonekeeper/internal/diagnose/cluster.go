@@ -5,8 +5,6 @@
 package diagnose
 
 import (
-	"sync"
-
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
@@ -21,7 +19,6 @@ type Cluster struct {
 	moves       []move.Move
 	// unreadable is about the records of moves that could not be read.
 	unreadable error
-	planner    func() *move.Planner
 }
 
 // New indexes an inventory. The flags, already quoted, are added to every suggested command.
@@ -29,10 +26,6 @@ func New(inv *inventory.Inventory, flags ...string) *Cluster {
 	c := &Cluster{View: cluster.New(inv), shell: shell{flags}}
 	c.controllers = controller.Find(inv, c.Snapshot())
 	c.moves, c.unreadable = move.List(inv)
-	c.planner = sync.OnceValue(func() (planner *move.Planner) {
-		c.Try(func(t *cluster.Trial) { planner = move.NewPlanner(inv, t.Snapshot()) }) // It changes its snapshot while it thinks.
-		return planner
-	})
 	return c
 }
 

@@ -67,9 +67,9 @@ func moveStep(c *Cluster, pod *topology.Pod, volumes []*topology.Volume, zone st
 		Cost:    "The pod is down while the disk is copied, and the old zone's storage must be up.",
 	}
 	var why string
-	c.Try(func(t *cluster.Trial) { // The planner reads the same copy.
+	c.Try(func(t *cluster.Trial) {
 		first.apply(t)
-		why = moveRefused(c, move.Request{Namespace: pod.Namespace, Pod: pod.Name, To: zone})
+		why = moveRefused(within(c, t), move.Request{Namespace: pod.Namespace, Pod: pod.Name, To: zone})
 	})
 	if why != "" {
 		step.Text, step.Command = "Copy the data of "+what+": restore a backup to a new PVC there. kubectl zonekeeper move would refuse: "+why, ""
@@ -90,7 +90,8 @@ func moveIdleDisk(c *Cluster, claim *topology.Claim, from string) []remedy {
 
 // moveRefused returns the first reason, with its fix, that the input shows.
 func moveRefused(c *Cluster, request move.Request) string {
-	for _, refusal := range c.planner().Plan(request).Refusals {
+	planner := move.Planner{Cluster: c.View, Moves: c.moves, Unreadable: c.unreadable}
+	for _, refusal := range planner.Plan(request).Refusals {
 		if !refusal.Unknown {
 			return strings.TrimSpace(refusal.Cause + ". " + refusal.Fix)
 		}
@@ -134,14 +135,8 @@ func unfinishedMoves(c *Cluster, wanted func(move.Move) bool) []Finding {
 		} else if m.AtRest() {
 			f.Severity = Note
 		}
-		for _, ending := range m.Endings() {
-			words := each(ending.Args, func(word string) string {
-				if slices.Contains([]string{"-n", "--to", "--finish", "--rollback"}, word) {
-					return word
-				}
-				return strings.ReplaceAll(Quote(word), "%", "%%")
-			})
-			f = f.suggest(Step{Text: capital(strings.TrimPrefix(ending.Why, "Or ")), Command: c.kubectl("zonekeeper " + strings.Join(words, " "))})
+		for _, command := range m.Commands(Quote) {
+			f = f.suggest(Step{Text: capital(strings.TrimPrefix(command.Why, "Or ")), Command: c.kubectl("zonekeeper " + strings.ReplaceAll(command.Words, "%", "%%"))})
 		}
 		findings = append(findings, f)
 	}

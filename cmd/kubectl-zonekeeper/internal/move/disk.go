@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
@@ -20,12 +21,12 @@ const otherMeans = "Copy the data to a new PVC by other means."
 
 // checkSource refuses a disk that no zone would help.
 func (p *planning) checkSource(claim *topology.Claim) bool {
-	switch volume := p.snapshot.Volume(claim.Volume); {
+	switch volume := p.Cluster.Volume(claim.Volume); {
 	case volume.Driver == "":
 		p.refuse(otherMeans, "PV %s is not served by a CSI driver, so it has no snapshots", volume.Name)
 	case volume.InTree:
 		p.refuse("Create the PV again as a CSI volume of the same disk.", "PV %s is an in-tree volume, and the snapshot-controller takes no snapshots of those", volume.Name)
-	case len(p.snapshot.VolumesOf(volume.Disk)) > 1:
+	case len(p.Cluster.VolumesOf(volume.Disk)) > 1:
 		p.refuse("Give the other PV the reclaim policy Retain, and then delete it.",
 			"another PV names the disk of PV %s, so a pod could write to it after the last snapshot, or lose it at --finish", volume.Name)
 	case !policy.ProfileOf(volume.Driver).HasSnapshots():
@@ -37,7 +38,7 @@ func (p *planning) checkSource(claim *topology.Claim) bool {
 }
 
 func (p *planning) addDisk(trimmed *topology.Claim, id string, node *topology.Node) {
-	claim, volume := p.claims[trimmed.Key()], p.volume(trimmed.Volume)
+	claim, volume := p.Cluster.ClaimObject(trimmed.Key()), p.Cluster.VolumeObject(trimmed.Volume)
 	d := Disk{ID: id, Claim: claim.Name, UID: claim.UID, Old: volume.Name, ReclaimPolicy: volume.Spec.PersistentVolumeReclaimPolicy, Spec: diskLike(claim, volume)}
 	d.From, _ = p.zoneOf(trimmed)
 	p.checkClaim(claim, volume)
@@ -76,8 +77,8 @@ func labelsIn(affinity *v1.VolumeNodeAffinity, nodeLabels map[string]string) map
 
 func (p *planning) checkClaim(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume) {
 	switch _, taken := volume.Labels[Label]; {
-	case taken && p.unreadable != nil:
-		p.refuse("End that move first.", "PV %s is part of a move: %v", volume.Name, p.unreadable)
+	case taken && p.Unreadable != nil:
+		p.refuse("End that move first.", "PV %s is part of a move: %v", volume.Name, p.Unreadable)
 	case taken:
 		p.refuse("If no move is under way, remove the label.", "PV %s has the label %s", volume.Name, Label)
 	case terminating(claim) || terminating(volume):
@@ -91,16 +92,16 @@ func (p *planning) checkClaim(claim *v1.PersistentVolumeClaim, volume *v1.Persis
 		p.refuse("Wait for the snapshot or clone that uses it, or have the finalizer's owner remove it.",
 			"PVC %s has the finalizer %s, which would keep it from being replaced while its pod is down", claim.Name, others[0])
 	}
-	if why := templateMismatch(p.sets[claim.Namespace], claim.Name, volume); why != "" {
+	if why := templateMismatch(p.statefulSets(), claim.Name, volume); why != "" {
 		p.refuse("Make them agree: expand or modify the PVC, or delete the StatefulSet with --cascade=orphan and create it with a matching template.", "%s", why)
 	}
-	if p.inventory.Live {
+	if p.Cluster.Inventory.Live {
 		p.needs(inventory.StatefulSet)
 	}
 	for _, owner := range claim.OwnerReferences {
 		p.checkOwner("PVC "+claim.Name, owner, "StatefulSet")
 	}
-	for _, set := range p.sets[claim.Namespace] {
+	for _, set := range p.statefulSets() {
 		if owner := metav1.GetControllerOf(set); owner != nil && templateOf(set, claim.Name) != nil {
 			p.checkOwner("StatefulSet "+set.Name, *owner)
 		}
@@ -112,7 +113,7 @@ func (p *planning) checkClaim(claim *v1.PersistentVolumeClaim, volume *v1.Persis
 
 // storageClass copies the PVC's class into one that provisions at once, and only in the new zone.
 func (p *planning) storageClass(meta metav1.ObjectMeta, claim *topology.Claim, term topology.Term) *storagev1.StorageClass {
-	source, class := p.volume(claim.Volume).Spec, p.classOf(claim)
+	source, class := p.Cluster.VolumeObject(claim.Volume).Spec, p.classOf(claim)
 	if !p.needs(inventory.Class) {
 		return nil
 	}
@@ -138,34 +139,35 @@ func (p *planning) storageClass(meta metav1.ObjectMeta, claim *topology.Claim, t
 	if source.CSI.FSType != "" {
 		parameters["csi.storage.k8s.io/fstype"] = source.CSI.FSType
 	}
-	var allowed v1.TopologySelectorTerm
-	for _, key := range slices.Sorted(maps.Keys(term)) {
-		allowed.MatchLabelExpressions = append(allowed.MatchLabelExpressions, v1.TopologySelectorLabelRequirement{Key: key, Values: []string{term[key]}})
-	}
 	meta.Annotations = map[string]string{policy.PlacementKey: string(policy.PlacementOff)}
 	return &storagev1.StorageClass{
 		ObjectMeta: meta, Provisioner: class.Driver, Parameters: parameters, MountOptions: source.MountOptions,
 		ReclaimPolicy:     new(v1.PersistentVolumeReclaimDelete),
 		VolumeBindingMode: new(storagev1.VolumeBindingImmediate),
-		AllowedTopologies: []v1.TopologySelectorTerm{allowed},
+		AllowedTopologies: []v1.TopologySelectorTerm{allowedTopology(term)},
 	}
+}
+
+func allowedTopology(term topology.Term) (allowed v1.TopologySelectorTerm) {
+	for _, key := range slices.Sorted(maps.Keys(term)) {
+		allowed.MatchLabelExpressions = append(allowed.MatchLabelExpressions, v1.TopologySelectorLabelRequirement{Key: key, Values: []string{term[key]}})
+	}
+	return allowed
 }
 
 // snapshotClass copies the driver's VolumeSnapshotClass into one whose snapshots go when they are deleted.
 func (p *planning) snapshotClass(meta metav1.ObjectMeta, driver string) *inventory.VolumeSnapshotClass {
-	if why, missing := p.inventory.Missing[inventory.SnapshotClass]; missing {
-		refusal := Refusal{Cause: "no VolumeSnapshotClass is known: " + why, Unknown: !p.inventory.Live,
+	if why, missing := p.Cluster.Inventory.Missing[inventory.SnapshotClass]; missing {
+		refusal := Refusal{Cause: "no VolumeSnapshotClass is known: " + why, Unknown: !p.Cluster.Inventory.Live,
 			Fix: "Add the output of kubectl get volumesnapshotclasses -o yaml to the dump."}
-		if p.inventory.Live {
+		if p.Cluster.Inventory.Live {
 			refusal.Fix = "A move needs the VolumeSnapshot CRDs, the snapshot-controller, the driver's csi-snapshotter, and the right to use them."
 		}
-		if !slices.Contains(p.Refusals, refusal) {
-			p.Refusals = append(p.Refusals, refusal)
-		}
+		p.addRefusal(refusal)
 		return nil
 	}
 	var classes []*inventory.VolumeSnapshotClass
-	for class := range inventory.All[*inventory.VolumeSnapshotClass](p.inventory) {
+	for _, class := range cluster.InNamespace[*inventory.VolumeSnapshotClass](p.Cluster, "") {
 		if class.Driver == driver && class.Labels[Label] == "" && (p.Request.SnapshotClass == "" || class.Name == p.Request.SnapshotClass) {
 			classes = append(classes, class)
 		}

@@ -2,22 +2,24 @@ package move
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 )
 
 // Begun returns the moves under way that a request is about. An empty namespace stands for all.
-func (p *Planner) Begun(r Request) []Move {
+func (p Planner) Begun(r Request) []Move {
 	claims := []string{r.Claim}
-	pod := p.snapshot.Pod(r.key(r.Pod))
+	pod := p.Cluster.Pod(r.key(r.Pod))
 	if pod != nil {
 		claims = pod.Claims
 	}
-	return slices.DeleteFunc(slices.Clone(p.moves), func(m Move) bool {
+	return slices.DeleteFunc(slices.Clone(p.Moves), func(m Move) bool {
 		if r.Pod == "" && r.Claim == "" {
 			return r.Namespace != "" && r.Namespace != m.Namespace || !slices.ContainsFunc(m.Disks, func(d Disk) bool { return d.From == r.From })
 		}
@@ -25,19 +27,16 @@ func (p *Planner) Begun(r Request) []Move {
 	})
 }
 
-// Unreadable returns what is wrong with the records that Begun cannot return, or nil.
-func (p *Planner) Unreadable() error { return p.unreadable }
-
 // Exists reports whether the pod or PVC of a request does.
-func (p *Planner) Exists(r Request) bool {
-	return p.pods[r.key(r.Pod)] != nil || p.claims[r.key(r.Claim)] != nil
+func (p Planner) Exists(r Request) bool {
+	return p.Cluster.Pod(r.key(r.Pod)) != nil || p.Cluster.Claim(r.key(r.Claim)) != nil
 }
 
 // NamespaceOf finds the pod or PVC of a request in a dump, which has no current namespace.
-func (p *Planner) NamespaceOf(r Request) (string, error) {
+func (p Planner) NamespaceOf(r Request) (string, error) {
 	found := sets.New[string]()
-	for key := range p.claims {
-		if r.Namespace = key.Namespace; !found.Has(r.Namespace) && (p.Exists(r) || len(p.Begun(r)) > 0) {
+	for claim := range p.Cluster.Claims() {
+		if r.Namespace = claim.Namespace; !found.Has(r.Namespace) && (p.Exists(r) || len(p.Begun(r)) > 0) {
 			found.Insert(r.Namespace)
 		}
 	}
@@ -52,12 +51,12 @@ func (p *Planner) NamespaceOf(r Request) (string, error) {
 }
 
 // CheckZone returns an error for a zone that no node or PV is in, so that a typing error does not pass for an empty zone.
-func (p *Planner) CheckZone(zone string) error {
-	known := sets.KeySet(p.snapshot.Zones("", v1.LabelTopologyZone).Nodes())
-	for class := range p.snapshot.Classes() {
+func (p Planner) CheckZone(zone string) error {
+	known := sets.KeySet(p.Cluster.Snapshot().Zones("", v1.LabelTopologyZone).Nodes())
+	for class := range p.Cluster.Classes() {
 		known = known.Union(sets.KeySet(p.zones(class.Driver).Nodes()))
 	}
-	for claim := range p.snapshot.Claims() {
+	for claim := range p.Cluster.Claims() {
 		if in, found := p.zoneOf(claim); found {
 			known.Insert(in)
 		}
@@ -69,20 +68,14 @@ func (p *Planner) CheckZone(zone string) error {
 }
 
 // View returns what the inventory shows of a move. That is enough to ask about an ending, but not for Next.
-func (p *Planner) View(m Move) *View {
-	v := &View{Move: m, Volumes: map[string]*v1.PersistentVolume{}, Claims: map[string]*v1.PersistentVolumeClaim{}, StatefulSets: p.sets[m.Namespace]}
-	for volume := range maps.Values(p.volumes) {
-		v.Volumes[volume.Name] = volume
+func (p Planner) View(m Move) *View {
+	v := &View{
+		Move: m, Volumes: map[string]*v1.PersistentVolume{}, Claims: map[string]*v1.PersistentVolumeClaim{},
+		Pods: cluster.InNamespace[*v1.Pod](p.Cluster, m.Namespace), StatefulSets: cluster.InNamespace[*appsv1.StatefulSet](p.Cluster, m.Namespace),
 	}
-	for key, claim := range p.claims {
-		if key.Namespace == m.Namespace {
-			v.Claims[key.Name] = claim
-		}
-	}
-	for key, pod := range p.pods {
-		if key.Namespace == m.Namespace {
-			v.Pods = append(v.Pods, pod)
-		}
+	for _, d := range m.Disks {
+		v.Volumes[d.Old], v.Volumes[d.New] = p.Cluster.VolumeObject(d.Old), p.Cluster.VolumeObject(d.New)
+		v.Claims[d.Claim] = cluster.Object[*v1.PersistentVolumeClaim](p.Cluster, m.Namespace, d.Claim)
 	}
 	return v
 }

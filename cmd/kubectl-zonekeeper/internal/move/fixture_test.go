@@ -11,12 +11,11 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
-	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 const (
@@ -188,12 +187,12 @@ func (s *store) claim(name string) *v1.PersistentVolumeClaim {
 
 func (s *store) volume(name string) *v1.PersistentVolume { return get[*v1.PersistentVolume](s, name) }
 
-func (s *store) planner() *move.Planner {
+func (s *store) planner() move.Planner {
 	inv := &inventory.Inventory{Missing: s.missing, Live: true}
-	var objects []runtime.Object
 	for _, object := range all[move.Object](s) {
 		copied, _ := object.DeepCopyObject().(move.Object)
-		inv.Objects, objects = append(inv.Objects, copied), append(objects, copied)
+		inv.Objects = append(inv.Objects, copied)
 	}
-	return move.NewPlanner(inv, topology.NewSnapshot(objects...))
+	moves, unreadable := move.List(inv)
+	return move.Planner{Cluster: cluster.New(inv), Moves: moves, Unreadable: unreadable}
 }

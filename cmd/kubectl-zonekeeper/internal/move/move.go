@@ -243,13 +243,6 @@ func (m Move) Summary() string {
 	return what + ". It does not keep the pod from running."
 }
 
-// Ending is a command that ends a move.
-type Ending struct {
-	Why string
-	// Args are the words after "kubectl zonekeeper", not quoted.
-	Args []string
-}
-
 // Command is a command that ends a move.
 type Command struct {
 	Why string
@@ -272,12 +265,4 @@ func (m Move) Commands(quote func(string) string) []Command {
 		return []Command{{"Carry on with the rollback.", rollback}}
 	}
 	return []Command{{"Carry on with the move.", move + " --to " + quote(m.Zone)}, {"Or return to the old disk.", rollback}}
-}
-
-// Endings is Commands, with the words apart and not quoted.
-func (m Move) Endings() (endings []Ending) {
-	for _, command := range m.Commands(strings.TrimSpace) {
-		endings = append(endings, Ending{command.Why, strings.Fields(command.Words)})
-	}
-	return endings
 }

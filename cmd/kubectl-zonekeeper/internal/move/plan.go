@@ -4,15 +4,14 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 
-	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
@@ -58,43 +57,12 @@ type Plan struct {
 	Begin []Write
 }
 
-// Planner plans moves in one cluster. It changes the snapshot while it thinks, so it serves one goroutine.
+// Planner plans moves in a cluster, or in a trial of changes to it.
 type Planner struct {
-	inventory *inventory.Inventory
-	snapshot  *topology.Snapshot
-	moves     []Move
-	// unreadable tells of records that are damaged or too new.
-	unreadable error
-
-	pods    map[types.NamespacedName]*v1.Pod
-	claims  map[types.NamespacedName]*v1.PersistentVolumeClaim
-	volumes map[types.NamespacedName]*v1.PersistentVolume
-	sets    map[string][]*appsv1.StatefulSet
-}
-
-// NewPlanner takes an inventory and the snapshot that was made of it.
-func NewPlanner(inv *inventory.Inventory, snapshot *topology.Snapshot) *Planner {
-	p := &Planner{
-		inventory: inv, snapshot: snapshot, sets: map[string][]*appsv1.StatefulSet{},
-		pods: byKey[*v1.Pod](inv), claims: byKey[*v1.PersistentVolumeClaim](inv), volumes: byKey[*v1.PersistentVolume](inv),
-	}
-	p.moves, p.unreadable = List(inv)
-	for set := range inventory.All[*appsv1.StatefulSet](inv) {
-		p.sets[set.Namespace] = append(p.sets[set.Namespace], set)
-	}
-	return p
-}
-
-func byKey[T inventory.Object](inv *inventory.Inventory) map[types.NamespacedName]T {
-	objects := map[types.NamespacedName]T{}
-	for object := range inventory.All[T](inv) {
-		objects[types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}] = object
-	}
-	return objects
-}
-
-func (p *Planner) volume(name string) *v1.PersistentVolume {
-	return p.volumes[types.NamespacedName{Name: name}]
+	Cluster *cluster.View
+	// Moves and Unreadable are what List returns.
+	Moves      []Move
+	Unreadable error
 }
 
 func (r Request) key(name string) types.NamespacedName {
@@ -103,7 +71,7 @@ func (r Request) key(name string) types.NamespacedName {
 
 // planning is one Plan in the making.
 type planning struct {
-	*Planner
+	Planner
 	Plan
 	// moving are the PVCs that change zone, by name, and users their pods.
 	moving []*topology.Claim
@@ -111,7 +79,11 @@ type planning struct {
 }
 
 func (p *planning) refuse(fix, format string, args ...any) {
-	if refusal := (Refusal{Cause: fmt.Sprintf(format, args...), Fix: fix}); !slices.Contains(p.Refusals, refusal) {
+	p.addRefusal(Refusal{Cause: fmt.Sprintf(format, args...), Fix: fix})
+}
+
+func (p *planning) addRefusal(refusal Refusal) {
+	if !slices.Contains(p.Refusals, refusal) {
 		p.Refusals = append(p.Refusals, refusal)
 	}
 }
@@ -129,10 +101,10 @@ func (p *planning) needs(kinds ...inventory.Kind) bool {
 	before := len(p.Refusals)
 	for _, kind := range kinds {
 		fix := "Add them to the dump."
-		if p.inventory.Live {
+		if p.Cluster.Inventory.Live {
 			fix = "Use an account that may list them."
 		}
-		if why, missing := p.inventory.Missing[kind]; missing {
+		if why, missing := p.Cluster.Inventory.Missing[kind]; missing {
 			p.Refusals = append(p.Refusals, Refusal{Cause: fmt.Sprintf("no %s is known: %s", kind, why), Fix: fix, Unknown: true})
 		}
 	}
@@ -140,9 +112,9 @@ func (p *planning) needs(kinds ...inventory.Kind) bool {
 }
 
 // Plan checks all that can be known before a move begins.
-func (p *Planner) Plan(r Request) Plan {
+func (p Planner) Plan(r Request) Plan {
 	plan := &planning{Planner: p, Plan: Plan{Request: r, Move: Move{
-		Version: recordVersion, Started: metav1.NewTime(p.inventory.Now), Phase: Rehearsing, Namespace: r.Namespace, Zone: r.To, Allow: r.Allow,
+		Version: recordVersion, Started: metav1.NewTime(p.Cluster.Inventory.Now), Phase: Rehearsing, Namespace: r.Namespace, Zone: r.To, Allow: r.Allow,
 	}}}
 	plan.make()
 	return plan.Plan
@@ -158,7 +130,7 @@ func (p *planning) make() {
 			return
 		}
 	}
-	first := p.volume(p.moving[0].Volume)
+	first := p.Cluster.VolumeObject(p.moving[0].Volume)
 	// No two moves share an ID, because each changes the PV. A snapshot from an earlier one is thus never restored.
 	p.Move.ID = fmt.Sprintf("%.5x", sha256.Sum256([]byte(string(first.UID)+"/"+first.ResourceVersion)))
 	node := p.fit()
@@ -166,7 +138,7 @@ func (p *planning) make() {
 		p.addDisk(claim, p.Move.ID+strconv.Itoa(i), node)
 	}
 	for _, pod := range p.users {
-		p.checkPod(p.pods[pod.Key()])
+		p.checkPod(pod)
 	}
 	p.checkQuota()
 	if len(p.Refusals) == 0 {
@@ -181,9 +153,9 @@ func (p *planning) make() {
 func (p *planning) gather() bool {
 	p.moving, p.users, p.Move.Pods = nil, nil, nil
 	var queue []*topology.Claim
-	switch pod, claim := p.snapshot.Pod(p.Request.key(p.Request.Pod)), p.snapshot.Claim(p.Request.key(p.Request.Claim)); {
+	switch pod, claim := p.Cluster.Pod(p.Request.key(p.Request.Pod)), p.Cluster.Claim(p.Request.key(p.Request.Claim)); {
 	case pod != nil:
-		queue = p.snapshot.ClaimsOf(pod)
+		queue = p.Cluster.ClaimsOf(pod)
 	case claim != nil:
 		queue = append(queue, claim)
 	default:
@@ -202,10 +174,10 @@ func (p *planning) gather() bool {
 			continue
 		}
 		p.moving = append(p.moving, claim)
-		for _, pod := range p.snapshot.PodsUsing(claim) {
+		for _, pod := range p.Cluster.PodsUsing(claim) {
 			if !slices.Contains(p.users, pod) {
 				p.users, p.Move.Pods = append(p.users, pod), append(p.Move.Pods, pod.Name)
-				queue = append(queue, p.snapshot.ClaimsOf(pod)...)
+				queue = append(queue, p.Cluster.ClaimsOf(pod)...)
 			}
 		}
 	}
@@ -227,12 +199,12 @@ func (r Request) Subject() string {
 }
 
 // zoneOf returns the zone of a PVC whose PV is tied to one.
-func (p *Planner) zoneOf(claim *topology.Claim) (string, bool) {
-	volume := p.snapshot.Volume(claim.Volume)
+func (p Planner) zoneOf(claim *topology.Claim) (string, bool) {
+	volume := p.Cluster.Volume(claim.Volume)
 	if volume == nil {
 		return "", false
 	}
-	view := p.snapshot.Zones("", v1.LabelTopologyZone)
+	view := p.Cluster.Snapshot().Zones("", v1.LabelTopologyZone)
 	if volume.Driver != "" {
 		view = p.zones(volume.Driver)
 	}
@@ -242,14 +214,14 @@ func (p *Planner) zoneOf(claim *topology.Claim) (string, bool) {
 	return "", false
 }
 
-func (p *Planner) zones(driver string) topology.Zones {
-	return policy.ProfileOf(driver).Zones(p.snapshot)
+func (p Planner) zones(driver string) topology.Zones {
+	return policy.ProfileOf(driver).Zones(p.Cluster.Snapshot())
 }
 
 // zoneToLeave is zoneOf, with a word on each PVC that is left where it is.
 func (p *planning) zoneToLeave(claim *topology.Claim) (string, bool) {
-	volume := p.snapshot.Volume(claim.Volume)
-	for _, m := range p.moves {
+	volume := p.Cluster.Volume(claim.Volume)
+	for _, m := range p.Moves {
 		if m.Has(claim.Namespace, claim.Name) {
 			p.refuse("End that one first, with --finish or --rollback.", "PVC %s is part of a move to zone %s that has not ended", claim.Name, m.Zone)
 			return "", false
@@ -269,41 +241,40 @@ func (p *planning) zoneToLeave(claim *topology.Claim) (string, bool) {
 	return p.zoneOf(claim)
 }
 
-func (p *Planner) ephemeral(claim *topology.Claim) bool {
-	owner := metav1.GetControllerOf(p.claims[claim.Key()])
+func (p Planner) ephemeral(claim *topology.Claim) bool {
+	owner := metav1.GetControllerOf(p.Cluster.ClaimObject(claim.Key()))
 	return owner != nil && owner.Kind == "Pod"
 }
 
 // PlanZone plans a move for every disk in the zone r.From that is in no move yet. Each plan counts on the room that
-// those before it take, so the snapshot is left with their pods on their new nodes.
-func (p *Planner) PlanZone(r Request) []Plan {
+// those before it take.
+func (p Planner) PlanZone(r Request) (plans []Plan) {
 	if blind := (&planning{Planner: p, Plan: Plan{Request: r}}); !blind.needs(inventory.Node, inventory.Claim, inventory.Volume) {
 		return []Plan{blind.Plan}
 	}
 	// Shorter names first put a StatefulSet's ordinals in order.
-	keys := slices.SortedFunc(maps.Keys(p.claims), func(a, b types.NamespacedName) int {
+	claims := slices.SortedFunc(p.Cluster.Claims(), func(a, b *topology.Claim) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name))
 	})
-	var plans []Plan
-	planned := slices.Clone(p.moves)
-	for _, key := range keys {
-		claim := p.snapshot.Claim(key)
-		zone, found := p.zoneOf(claim)
-		if !found || zone != r.From || r.Namespace != "" && key.Namespace != r.Namespace || p.ephemeral(claim) ||
-			slices.ContainsFunc(planned, func(m Move) bool { return m.Has(key.Namespace, key.Name) }) {
-			continue
-		}
-		one := r
-		one.Namespace, one.Claim = key.Namespace, key.Name
-		plan := p.Plan(one)
-		plans, planned = append(plans, plan), append(planned, plan.Move)
-		if len(plan.Refusals) == 0 && plan.Node != "" {
-			for _, name := range plan.Move.Pods {
-				pod := *p.snapshot.Pod(one.key(name))
-				pod.Node = plan.Node
-				p.snapshot.Put(&pod)
+	planned := slices.Clone(p.Moves)
+	p.Cluster.Try(func(t *cluster.Trial) {
+		p.Cluster = &t.View
+		for _, claim := range claims {
+			zone, found := p.zoneOf(claim)
+			if !found || zone != r.From || r.Namespace != "" && claim.Namespace != r.Namespace || p.ephemeral(claim) ||
+				slices.ContainsFunc(planned, func(m Move) bool { return m.Has(claim.Namespace, claim.Name) }) {
+				continue
+			}
+			one := r
+			one.Namespace, one.Claim = claim.Namespace, claim.Name
+			plan := p.Plan(one)
+			plans, planned = append(plans, plan), append(planned, plan.Move)
+			if len(plan.Refusals) == 0 && plan.Node != "" {
+				for _, name := range plan.Move.Pods {
+					cluster.Edit(t, t.PodObject(t.Pod(one.key(name))), func(pod *v1.Pod) { pod.Spec.NodeName = plan.Node })
+				}
 			}
 		}
-	}
+	})
 	return plans
 }

@@ -59,7 +59,9 @@ func TestRefusals(t *testing.T) {
 		"no snapshot class": {
 			change: func(s *store) { get[*inventory.VolumeSnapshotClass](s, "snapshots").Driver = "other" }, want: "has no VolumeSnapshotClass"},
 		"two snapshot classes": {
-			change: func(s *store) { s.add(&inventory.VolumeSnapshotClass{ObjectMeta: named("second"), Driver: driver}) }, want: "no single default"},
+			change: func(s *store) {
+				s.add(&inventory.VolumeSnapshotClass{ObjectMeta: metav1.ObjectMeta{Name: "second"}, Driver: driver})
+			}, want: "no single default"},
 		"no StorageClass":     {change: func(s *store) { s.remove(s.class()) }, want: "has no StorageClass"},
 		"a class of one zone": {change: func(s *store) { s.allowOnly("a") }, want: "does not allow zone b"},
 		"a zone parameter": {

@@ -12,7 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 // checkOwner refuses an owner that is not one of Kubernetes' own of the given kinds.
@@ -24,30 +26,39 @@ func (p *planning) checkOwner(of string, owner metav1.OwnerReference, kinds ...s
 		"%s is owned by %s %s, and what that does when a PVC is replaced and its pod evicted is unknown", of, owner.Kind, owner.Name)
 }
 
+func (p *planning) statefulSets() []*appsv1.StatefulSet {
+	return cluster.InNamespace[*appsv1.StatefulSet](p.Cluster, p.Move.Namespace)
+}
+
 // checkPod refuses a pod that would not stop, or not come back.
-func (p *planning) checkPod(pod *v1.Pod) {
-	trimmed, owner := p.snapshot.Pod(p.Request.key(pod.Name)), metav1.GetControllerOf(pod)
-	node := p.snapshot.Node(pod.Spec.NodeName)
+func (p *planning) checkPod(pod *topology.Pod) {
+	object, node := p.Cluster.PodObject(pod), p.Cluster.Node(pod.Node)
 	switch {
-	case trimmed.Finished && !trimmed.Terminating:
+	case pod.Finished && !pod.Terminating:
 		p.refuse("Delete the pod.", "pod %s has ended, but would keep its PVC from being replaced", pod.Name)
 		return
-	case pod.Spec.NodeName != "" && (node == nil || !node.Ready):
+	case pod.Node != "" && (node == nil || !node.Ready):
 		p.refuse("Bring the node back, or fence it first. A move is no disaster recovery: it needs the old zone.",
-			"node %s is not Ready, so pod %s cannot be stopped cleanly", pod.Spec.NodeName, pod.Name)
-	case len(trimmed.InlineDisks) > 0:
+			"node %s is not Ready, so pod %s cannot be stopped cleanly", pod.Node, pod.Name)
+	case len(pod.InlineDisks) > 0:
 		p.refuse("Give that disk a PV and a PVC.", "pod %s names a disk in its own spec, which cannot move with it", pod.Name)
 	}
-	switch {
-	case owner == nil && pod.Spec.NodeName != "":
-		p.refuse("Delete the pod, move its PVCs, and create it again.", "pod %s has no controller to create it again after its eviction", pod.Name)
-	case owner != nil:
+	if owner := metav1.GetControllerOf(object); owner != nil {
 		p.checkOwner("pod "+pod.Name, *owner, "StatefulSet", "ReplicaSet")
-		p.checkStatefulSet(pod, owner)
-		p.checkDeployment(pod, owner)
+	} else if pod.Node != "" {
+		p.refuse("Delete the pod, move its PVCs, and create it again.", "pod %s has no controller to create it again after its eviction", pod.Name)
 	}
-	p.checkBudgets(pod)
-	if node != nil && node.Ready && !slices.ContainsFunc(p.snapshot.Nodes(), p.snapshot.WhatIf().Fit(trimmed).Allows) {
+	switch w := p.Cluster.WorkloadOf(pod); {
+	case w.Deployment != nil:
+		p.checkWorkload("Deployment "+w.Name, w.Deployment, w.Template.Spec)
+	case w.StatefulSet != nil:
+		p.checkWorkload("StatefulSet "+w.Name, w.StatefulSet, w.Template.Spec)
+		p.checkOrder(w.StatefulSet, pod)
+	case w.Kind == cluster.KindStatefulSet && p.needs(inventory.StatefulSet):
+		p.refuse("Create it again, or add it to the dump.", "StatefulSet %s, which owns pod %s, was not found", w.Name, pod.Name)
+	}
+	p.checkBudgets(object)
+	if node != nil && node.Ready && !p.Cluster.Schedulable(pod) {
 		p.warn("No node in its present zone would take pod %s again, as after a cordon. If the move fails once the pod has stopped, it stays down until one does.", pod.Name)
 	}
 }
@@ -61,24 +72,14 @@ func (p *planning) checkWorkload(what string, workload metav1.Object, template v
 	}
 }
 
-func (p *planning) checkStatefulSet(pod *v1.Pod, owner *metav1.OwnerReference) {
-	if owner.Kind != "StatefulSet" || owner.APIVersion != appsv1.SchemeGroupVersion.String() || !p.needs(inventory.StatefulSet) {
-		return
-	}
-	sets := p.sets[pod.Namespace]
-	i := slices.IndexFunc(sets, func(set *appsv1.StatefulSet) bool { return set.Name == owner.Name })
-	if i < 0 {
-		p.refuse("Create it again, or add it to the dump.", "StatefulSet %s, which owns pod %s, was not found", owner.Name, pod.Name)
-		return
-	}
-	set := sets[i]
-	p.checkWorkload("StatefulSet "+set.Name, set, set.Spec.Template.Spec)
-	if set.Spec.PodManagementPolicy == appsv1.ParallelPodManagement || pod.Spec.NodeName == "" {
+// checkOrder is about a StatefulSet that creates its pods in order.
+func (p *planning) checkOrder(set *appsv1.StatefulSet, pod *topology.Pod) {
+	if set.Spec.PodManagementPolicy == appsv1.ParallelPodManagement || pod.Node == "" {
 		return
 	}
 	ordinal, _ := ordinalIn(pod.Name, set.Name)
 	for lower := firstOrdinal(set); lower < ordinal; lower++ {
-		if name := fmt.Sprintf("%s-%d", set.Name, lower); !ready(p.pods[p.Request.key(name)]) {
+		if name := fmt.Sprintf("%s-%d", set.Name, lower); !ready(cluster.Object[*v1.Pod](p.Cluster, pod.Namespace, name)) {
 			p.refuse("Get that pod running first.", "pod %s is not Ready, so StatefulSet %s would not create %s again", name, set.Name, pod.Name)
 			break
 		}
@@ -88,22 +89,14 @@ func (p *planning) checkStatefulSet(pod *v1.Pod, owner *metav1.OwnerReference) {
 	}
 }
 
-func (p *planning) checkDeployment(pod *v1.Pod, owner *metav1.OwnerReference) {
-	for deployment := range inventory.All[*appsv1.Deployment](p.inventory) {
-		if deployment.Namespace == pod.Namespace && owner.Name == deployment.Name+"-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] {
-			p.checkWorkload("Deployment "+deployment.Name, deployment, deployment.Spec.Template.Spec)
-		}
-	}
-}
-
 func (p *planning) checkBudgets(pod *v1.Pod) {
 	if !ready(pod) {
 		return
 	}
-	for budget := range inventory.All[*policyv1.PodDisruptionBudget](p.inventory) {
+	for _, budget := range cluster.InNamespace[*policyv1.PodDisruptionBudget](p.Cluster, pod.Namespace) {
 		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
 		switch status := budget.Status; {
-		case budget.Namespace != pod.Namespace || err != nil || !selector.Matches(labels.Set(pod.Labels)) || status.DisruptionsAllowed > 0:
+		case err != nil || !selector.Matches(labels.Set(pod.Labels)) || status.DisruptionsAllowed > 0:
 		case status.ExpectedPods > 0 && status.DesiredHealthy >= status.ExpectedPods:
 			p.refuse("Loosen the budget for the time of the move, or add a replica.", "PodDisruptionBudget %s never lets pod %s be evicted", budget.Name, pod.Name)
 		default:
@@ -132,11 +125,11 @@ func (p *planning) checkQuota() {
 		add(1, size, class+"requests.storage")
 		add(3, one, "count/volumesnapshots."+SnapshotAPI.Group)
 	}
-	if p.inventory.Live && !p.inventory.Has(inventory.Quota) {
-		p.warn("Quotas were not checked: %s.", p.inventory.Missing[inventory.Quota])
+	if p.Cluster.Inventory.Live && !p.Cluster.Has(inventory.Quota) {
+		p.warn("Quotas were not checked: %s.", p.Cluster.Inventory.Missing[inventory.Quota])
 	}
-	for quota := range inventory.All[*v1.ResourceQuota](p.inventory) {
-		if quota.Namespace != p.Move.Namespace || len(quota.Spec.Scopes) > 0 || quota.Spec.ScopeSelector != nil {
+	for _, quota := range cluster.InNamespace[*v1.ResourceQuota](p.Cluster, p.Move.Namespace) {
+		if len(quota.Spec.Scopes) > 0 || quota.Spec.ScopeSelector != nil {
 			continue
 		}
 		for _, name := range slices.Sorted(maps.Keys(needed)) {

@@ -8,10 +8,12 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
@@ -19,12 +21,12 @@ import (
 
 // classOf returns the class whose parameters the new disk gets, or nil.
 func (p *planning) classOf(claim *topology.Claim) *topology.Class {
-	return p.snapshot.Class(cmp.Or(p.Request.StorageClass, claim.Class))
+	return p.Cluster.Class(cmp.Or(p.Request.StorageClass, claim.Class))
 }
 
 // termsIn returns the topologies in a zone in which a PVC's class may make a disk.
 func (p *planning) termsIn(zone string, claim *topology.Claim) []topology.Term {
-	zones := p.zones(p.snapshot.DriverOf(claim))
+	zones := p.zones(p.Cluster.Snapshot().DriverOf(claim))
 	if len(zones.Keys()) == 0 {
 		return nil
 	}
@@ -33,11 +35,9 @@ func (p *planning) termsIn(zone string, claim *topology.Claim) []topology.Term {
 	if class == nil {
 		return []topology.Term{own}
 	}
-	if override, set := policy.ProfileOf(class.Driver).Override(class.Parameters); set && !slices.Contains(override.Zones, zone) {
-		namesNodes := slices.ContainsFunc(override.Zones, func(z string) bool { return len(zones.Nodes()[z]) > 0 })
-		if namesNodes || !override.MayBeStorageZone {
-			return nil
-		}
+	override, set := policy.ProfileOf(class.Driver).Override(class.Parameters)
+	if set && !slices.Contains(override.Zones, zone) && !override.NamesStorageZone(zones.Nodes()) {
+		return nil
 	}
 	if len(class.Allowed) == 0 {
 		return []topology.Term{own}
@@ -53,72 +53,68 @@ func (p *planning) termsIn(zone string, claim *topology.Claim) []topology.Term {
 	return terms
 }
 
-// suppose changes the snapshot as if the PVCs had no disks yet and were to get them in one of the zones, and their pods
-// had no node. It returns those pods, or one that stands in for them, and a function that undoes it all.
-func (p *planning) suppose(zones ...string) (pods []*topology.Pod, undo func()) {
-	var added, replaced []topology.Object
-	unbind := func(claim *topology.Claim, class string) {
-		unbound := &topology.Claim{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID, Class: class}
-		added, replaced = append(added, unbound), append(replaced, claim)
-	}
-	for _, claim := range p.moving {
-		class := &topology.Class{Name: "for PVC " + claim.Name, Driver: p.snapshot.DriverOf(claim), Immediate: true}
-		for _, zone := range zones {
-			class.Allowed = append(class.Allowed, p.termsIn(zone, claim)...)
+// tryUnbound calls use with a copy of the cluster in which the PVCs have no disks yet and are to get them in one of the
+// zones, and their pods have no node. It passes those pods, or the one that will use idle PVCs.
+func (p *planning) tryUnbound(zones []string, use func(*topology.Snapshot, []*topology.Pod)) {
+	p.Cluster.Try(func(t *cluster.Trial) {
+		unbind := func(claim *topology.Claim, class string) {
+			t.Put(&v1.PersistentVolumeClaim{
+				ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
+				Spec:       v1.PersistentVolumeClaimSpec{StorageClassName: &class},
+			})
 		}
-		added = append(added, class)
-		unbind(claim, class.Name)
-	}
-	for _, user := range p.users {
-		pod := *user
-		pod.Node, pod.Terminating, pod.Finished = "", false, false
-		pods, added, replaced = append(pods, &pod), append(added, &pod), append(replaced, user)
-		for _, claim := range p.snapshot.ClaimsOf(user) {
-			if p.ephemeral(claim) {
-				unbind(claim, claim.Class)
+		for _, claim := range p.moving {
+			class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "for PVC " + claim.Name}, Provisioner: t.Snapshot().DriverOf(claim)}
+			for _, zone := range zones {
+				for _, term := range p.termsIn(zone, claim) {
+					class.AllowedTopologies = append(class.AllowedTopologies, allowedTopology(term))
+				}
+			}
+			t.Put(class)
+			unbind(claim, class.Name)
+		}
+		var pods []*topology.Pod
+		for _, user := range p.users {
+			cluster.Edit(t, t.PodObject(user), func(pod *v1.Pod) { pod.Spec.NodeName, pod.DeletionTimestamp, pod.Status.Phase = "", nil, v1.PodPending })
+			pods = append(pods, t.Pod(user.Key()))
+			for _, claim := range t.ClaimsOf(user) {
+				if p.ephemeral(claim) {
+					unbind(claim, claim.Class)
+				}
 			}
 		}
-	}
-	if len(pods) == 0 {
-		pods = append(pods, p.standIn())
-		added = append(added, pods[0])
-	}
-	for _, object := range added {
-		p.snapshot.Put(object)
-	}
-	return pods, func() {
-		for _, object := range added {
-			p.snapshot.Remove(object)
+		if len(pods) == 0 {
+			future := p.futurePod()
+			t.Put(future)
+			pods = append(pods, t.Pod(p.Request.key(future.Name)))
 		}
-		for _, object := range replaced {
-			p.snapshot.Put(object)
-		}
-	}
+		use(t.Snapshot(), pods)
+	})
 }
 
-// standIn is the pod that will use idle PVCs: their StatefulSet's, or one that asks for nothing.
-func (p *planning) standIn() *topology.Pod {
+// futurePod is the pod that will use idle PVCs: their StatefulSet's, or one that asks for nothing.
+func (p *planning) futurePod() *v1.Pod {
 	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: p.Move.Namespace, Name: "of " + p.moving[0].Name}}
-	for _, set := range p.sets[p.Move.Namespace] {
+	for _, set := range p.statefulSets() {
 		if templateOf(set, p.moving[0].Name) != nil {
 			pod.Labels, pod.Spec = set.Spec.Template.Labels, set.Spec.Template.Spec
 		}
 	}
-	standIn := topology.NewPod(pod)
-	standIn.Claims = nil
+	pod.Spec.Volumes = nil
 	for _, claim := range p.moving {
-		standIn.Claims = append(standIn.Claims, claim.Name)
+		pod.Spec.Volumes = append(pod.Spec.Volumes, v1.Volume{VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name}}})
 	}
-	return standIn
+	return pod
 }
 
 // decide asks package placement where the first PVC's disk would go if it were new, preferring earlier zones.
-func (p *planning) decide(zones ...string) placement.Decision {
-	_, undo := p.suppose(zones...)
-	defer undo()
-	claim := p.snapshot.Claim(p.moving[0].Key())
-	class := p.snapshot.Class(claim.Class)
-	return placement.Decide(p.snapshot, placement.Request{Claim: claim, Class: class, DefaultPlacement: policy.PlacementPin, Preferred: class.Allowed})
+func (p *planning) decide(zones ...string) (decision placement.Decision) {
+	p.tryUnbound(zones, func(snapshot *topology.Snapshot, _ []*topology.Pod) {
+		claim := snapshot.Claim(p.moving[0].Key())
+		class := snapshot.Class(claim.Class)
+		decision = placement.Decide(snapshot, placement.Request{Claim: claim, Class: class, DefaultPlacement: policy.PlacementPin, Preferred: class.Allowed})
+	})
+	return decision
 }
 
 func (p *planning) chooseZone() bool {
@@ -144,9 +140,9 @@ func (p *planning) chooseZone() bool {
 }
 
 // openZones returns the zones that the PVCs could move to: first those that have some of their disks, and then those
-// with the fewest pods of the same controller.
+// with the fewest pods of the same workload.
 func (p *planning) openZones() []string {
-	zones := p.zones(p.snapshot.DriverOf(p.moving[0]))
+	zones := p.zones(p.Cluster.Snapshot().DriverOf(p.moving[0]))
 	all := sets.KeySet(zones.Nodes())
 	if class := p.classOf(p.moving[0]); class != nil {
 		for _, term := range class.Allowed {
@@ -160,12 +156,9 @@ func (p *planning) openZones() []string {
 		disks[zone]++
 	}
 	if len(p.users) > 0 {
-		owner := metav1.GetControllerOf(p.pods[p.users[0].Key()])
-		for key, pod := range p.pods {
-			if of := metav1.GetControllerOfNoCopy(pod); owner == nil || of == nil || of.UID != owner.UID {
-				continue
-			}
-			if node := p.snapshot.Node(p.snapshot.Pod(key).Node); node != nil {
+		for _, peer := range p.Cluster.WorkloadOf(p.users[0]).Pods {
+			// An earlier plan may have given it another node.
+			if node := p.Cluster.Node(cmp.Or(p.Cluster.Pod(peer.Key()), peer).Node); node != nil {
 				zone, _ := zones.OfNode(node)
 				peers[zone]++
 			}
@@ -182,7 +175,7 @@ func (p *planning) openZones() []string {
 // fit refuses unless the pods can run in the new zone, and returns the node that the first would get, if any.
 func (p *planning) fit() *topology.Node {
 	zone := p.Move.Zone
-	zones := p.zones(p.snapshot.DriverOf(p.moving[0]))
+	zones := p.zones(p.Cluster.Snapshot().DriverOf(p.moving[0]))
 	for _, claim := range p.moving {
 		if p.checkSource(claim) && len(p.termsIn(zone, claim)) == 0 {
 			p.refuse("Choose another zone, or name a class that allows this one with --storage-class.",
@@ -192,7 +185,7 @@ func (p *planning) fit() *topology.Node {
 	if len(p.Refusals) > 0 {
 		return nil
 	}
-	node, obstacles := p.seat(zone, zones)
+	node, obstacles := p.schedule(zone, zones)
 	switch {
 	case obstacles == "":
 	case p.allows(NoRoom) && p.decide(zone).Verdict == placement.Pin:
@@ -208,44 +201,44 @@ func (p *planning) fit() *topology.Node {
 	return node
 }
 
-// seat finds a node in a zone for each pod. It returns the first, or what is in the way.
-func (p *planning) seat(zone string, zones topology.Zones) (first *topology.Node, obstacles string) {
-	pods, undo := p.suppose(zone)
-	defer undo()
+// schedule finds a node in a zone for each pod. It returns the first, or what is in the way.
+func (p *planning) schedule(zone string, zones topology.Zones) (first *topology.Node, obstacles string) {
 	nodes := zones.Nodes()[zone]
-	if len(p.users) == 0 && len(nodes) > 0 {
-		// An idle PVC needs no room, only a node to learn the zone's topology from.
-		return cmp.Or(p.snapshot.WhatIf().Fit(pods[0]).Best(nodes), nodes[0]), ""
-	}
-	world := p.snapshot.WhatIf()
-	for i, pod := range pods {
-		fit := world.Fit(pod)
-		node := fit.Best(nodes)
-		// A rollout that is stuck leaves a second pod that need not run.
-		if node == nil && (i == 0 || p.users[i].Node != "") {
-			reasons := sets.New[string]()
-			for _, node := range nodes {
-				reasons.Insert(fit.Obstacles(node)[0].String())
+	p.tryUnbound([]string{zone}, func(snapshot *topology.Snapshot, pods []*topology.Pod) {
+		world := snapshot.WhatIf()
+		for i, pod := range pods {
+			fit := world.Fit(pod)
+			node := fit.Best(nodes)
+			if node == nil && len(p.users) == 0 && len(nodes) > 0 {
+				node = nodes[0] // An idle PVC needs no room, only a node to learn the zone's topology from.
 			}
-			return nil, fmt.Sprintf("pod %s could not run in zone %s: %.400s", pod.Name, zone, cmp.Or(strings.Join(sets.List(reasons), "; "), "it has no node"))
+			// A rollout that is stuck leaves a second pod that need not run.
+			if node == nil && (i == 0 || p.users[i].Node != "") {
+				reasons := sets.New[string]()
+				for _, node := range nodes {
+					reasons.Insert(fit.Obstacles(node)[0].String())
+				}
+				first, obstacles = nil, fmt.Sprintf("pod %s could not run in zone %s: %.400s", pod.Name, zone, cmp.Or(strings.Join(sets.List(reasons), "; "), "it has no node"))
+				return
+			}
+			world.Move(pod, node)
+			first = cmp.Or(first, node)
 		}
-		world.Move(pod, node)
-		first = cmp.Or(first, node)
-	}
-	return first, ""
+	})
+	return first, obstacles
 }
 
 // Obstacles says what would now keep the pods of a move that has begun from running in a zone, if anything would.
-func (p *Planner) Obstacles(m Move, zone string) string {
+func (p Planner) Obstacles(m Move, zone string) string {
 	// The disks exist or have a class of their own by now, so no StorageClass limits the zone.
 	plan := &planning{Planner: p, Plan: Plan{Move: m, Request: Request{Namespace: m.Namespace, StorageClass: "no class"}}}
 	for _, d := range m.Disks {
-		claim := p.snapshot.Claim(plan.Request.key(d.Claim))
+		claim := p.Cluster.Claim(plan.Request.key(d.Claim))
 		if claim == nil {
 			return ""
 		}
 		plan.moving = append(plan.moving, claim)
-		for _, pod := range p.snapshot.PodsUsing(claim) {
+		for _, pod := range p.Cluster.PodsUsing(claim) {
 			if pod.Node != "" && !slices.Contains(plan.users, pod) {
 				plan.users = append(plan.users, pod)
 			}
@@ -254,6 +247,6 @@ func (p *Planner) Obstacles(m Move, zone string) string {
 	if len(plan.users) == 0 {
 		return ""
 	}
-	_, obstacles := plan.seat(zone, p.zones(m.Disks[0].StorageClass.Provisioner))
+	_, obstacles := plan.schedule(zone, p.zones(m.Disks[0].StorageClass.Provisioner))
 	return obstacles
 }
