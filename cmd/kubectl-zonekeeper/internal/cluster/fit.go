@@ -28,11 +28,12 @@ type Fit struct {
 	claims []*topology.Claim
 }
 
-// Fit prepares the questions of where a pod could run.
-func (v *View) Fit(pod *topology.Pod) Fit { return v.FitIn(v.WhatIf(), pod) }
-
-// FitIn is Fit with some pods moved.
-func (v *View) FitIn(world *topology.WhatIf, pod *topology.Pod) Fit {
+// Fit prepares the questions of where a pod could run, if some others were gone.
+func (v *View) Fit(pod *topology.Pod, without ...*topology.Pod) Fit {
+	world := v.WhatIf()
+	for _, other := range without {
+		world.Move(other, nil)
+	}
 	return Fit{world.Fit(pod), v, slices.DeleteFunc(v.ClaimsOf(pod), func(claim *topology.Claim) bool { return !v.needsCapacity(pod, claim) })}
 }
 

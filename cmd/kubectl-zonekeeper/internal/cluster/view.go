@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -151,6 +152,14 @@ func (v *View) HasIn(kind inventory.Kind, namespace string) bool {
 	return v.Has(kind) && !v.LeavesOut(namespace)
 }
 
+// WhyNotAll says why the objects of a kind are not all known, or returns "".
+func (v *View) WhyNotAll(kind inventory.Kind) string {
+	if only, confined := v.Inventory.Confined[kind]; confined {
+		return "you may list them only in namespace " + only
+	}
+	return v.Inventory.Missing[kind]
+}
+
 // LeavesOut reports whether the input is a dump with no pod or PVC of a namespace.
 func (v *View) LeavesOut(namespace string) bool { return !v.Inventory.Live && !v.namespaces[namespace] }
 
@@ -199,9 +208,9 @@ func (v *View) entry(key objectKey) entry {
 // NodeObject returns the named Node, or nil.
 func (v *View) NodeObject(name string) *v1.Node { return Object[*v1.Node](v, "", name) }
 
-// NodeLease returns the Lease that a node's kubelet renews, or nil.
-func (v *View) NodeLease(name string) *coordinationv1.Lease {
-	return Object[*coordinationv1.Lease](v, v1.NamespaceNodeLease, name)
+// NodeLease returns the Lease that a node's kubelet renews.
+func (v *View) NodeLease(name string) fencing.Lease {
+	return fencing.NewLease(Object[*coordinationv1.Lease](v, v1.NamespaceNodeLease, name))
 }
 
 // PodObject returns the whole of a pod.

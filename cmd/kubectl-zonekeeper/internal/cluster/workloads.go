@@ -31,7 +31,8 @@ type workloadKey struct{ Kind, Namespace, Name string }
 type Workload struct {
 	workloadKey
 	Pods []*topology.Pod
-	// Template is nil unless one of the next two is known.
+	// Object and Template are nil unless the workload is a StatefulSet or a Deployment that is known.
+	Object      inventory.Object
 	Template    *v1.PodTemplateSpec
 	StatefulSet *appsv1.StatefulSet
 	Deployment  *appsv1.Deployment
@@ -41,11 +42,11 @@ func (v *View) indexWorkloads() {
 	v.workloads = map[workloadKey]*Workload{}
 	for set := range inventory.All[*appsv1.StatefulSet](v.Inventory) {
 		key := workloadKey{KindStatefulSet, set.Namespace, set.Name}
-		v.workloads[key] = &Workload{workloadKey: key, Template: &set.Spec.Template, StatefulSet: set}
+		v.workloads[key] = &Workload{workloadKey: key, Object: set, Template: &set.Spec.Template, StatefulSet: set}
 	}
 	for deployment := range inventory.All[*appsv1.Deployment](v.Inventory) {
 		key := workloadKey{KindDeployment, deployment.Namespace, deployment.Name}
-		v.workloads[key] = &Workload{workloadKey: key, Template: &deployment.Spec.Template, Deployment: deployment}
+		v.workloads[key] = &Workload{workloadKey: key, Object: deployment, Template: &deployment.Spec.Template, Deployment: deployment}
 	}
 	for key, e := range v.objects {
 		if pod, ok := e.object.(*v1.Pod); ok {

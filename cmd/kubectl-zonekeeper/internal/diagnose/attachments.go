@@ -247,7 +247,7 @@ func attachFailing(c *Cluster, d cluster.Disk, attachment *topology.Attachment, 
 		cordon.change = editing(c.NodeObject(node.Name), func(n *v1.Node) { n.Spec.Unschedulable = true })
 		remedies := []remedy{cordon}
 		if len(nodesAfter(c, pod, cordon)) == 0 {
-			remedies = each(addNode(c, pod, refusalsOf(c, c.Fit(pod), pod)), func(r remedy) remedy { return r.and(cordon) })
+			remedies = each(addNode(c, pod, refusalsOf(c, pod)), func(r remedy) remedy { return r.and(cordon) })
 		}
 		return f.toSchedule(pod).offer(remedies...).with(node.Name+" is full: it can take no more disks, whatever its CSINode says. Boot disks, network interfaces and disks from outside Kubernetes may count too.",
 			"So that it does not recur, have the driver report a lower limit: most have a flag for that.")
@@ -277,6 +277,6 @@ func atAttachLimit(c *Cluster, attachment *topology.Attachment) bool {
 	if driver == nil || driver.Allocatable == nil || driver.Allocatable.Count == nil {
 		return false
 	}
-	attached := slices.DeleteFunc(slices.Clone(c.AttachmentsOn(attachment.Node)), func(a *topology.Attachment) bool { return a.Driver != attachment.Driver || !a.Attached })
+	attached := where(c.AttachmentsOn(attachment.Node), func(a *topology.Attachment) bool { return a.Driver == attachment.Driver && a.Attached })
 	return len(attached) >= int(*driver.Allocatable.Count)
 }

@@ -9,7 +9,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
@@ -22,7 +21,7 @@ import (
 func claimBlockers(c *Cluster, pod *topology.Pod) []Finding {
 	var findings []Finding
 	for _, name := range pod.Claims {
-		claim := c.Claim(types.NamespacedName{Namespace: pod.Namespace, Name: name})
+		claim := c.Claim(named(pod.Namespace, name))
 		switch {
 		case claim != nil && claim.Terminating && pod.Node == "":
 			findings = append(findings, stuck(ClaimMissing, claimRef(claim), "PVC "+name+" is being deleted, so no pod that uses it is scheduled.").
@@ -90,7 +89,7 @@ func whyUnbound(c *Cluster, claim *topology.Claim, pod *topology.Pod) []Finding 
 	if !class.Immediate && claim.SelectedNode == "" {
 		return nil
 	}
-	return append(wants(c, inventory.Event, "mount and provisioning errors"), provisioning(c, claim, class, pod))
+	return append(wantsEvents(c, claim.Namespace), provisioning(c, claim, class, pod))
 }
 
 // chooseAgain comes after any edit to the pod, or the scheduler could choose as before.

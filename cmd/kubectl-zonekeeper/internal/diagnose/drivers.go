@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
@@ -17,8 +16,6 @@ func driversInUse(c *Cluster) []string {
 	}
 	return sets.List(drivers.Delete(""))
 }
-
-func driverRef(name string) ref { return ref{kind: "csidriver", name: name} }
 
 // noZonekeeper reports a driver of zonal disks that has no csi-zonekeeper.
 func noZonekeeper(c *Cluster, driver string) []Finding {
@@ -68,7 +65,7 @@ func attacherLost(c *Cluster, pod *topology.Pod) []Finding {
 }
 
 func attacherFinding(c *Cluster, driver string, survival controller.Survival) Finding {
-	pod := c.Pod(types.NamespacedName{Namespace: survival.Replica.Pod.Namespace, Name: survival.Replica.Pod.Name})
+	pod := c.Pod(named(survival.Replica.Pod.Namespace, survival.Replica.Pod.Name))
 	w := c.WorkloadOf(pod)
 	f := driverRef(driver).finding(OnlyAttacher, Risk, survival.Why)
 	if w.Template == nil {

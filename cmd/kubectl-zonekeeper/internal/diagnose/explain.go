@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
@@ -68,10 +67,10 @@ func (c *Cluster) Explain(target Target, namespace string) (Explanation, error) 
 		return Explanation{}, err
 	}
 	e := Explanation{Subject: about.String(), Namespace: about.namespace, Outlook: Healthy, Status: []string{}}
-	key := types.NamespacedName{Namespace: about.namespace, Name: about.name}
+	key := named(about.namespace, about.name)
 	var pods []*topology.Pod
 	moves := unfinishedMoves(c, func(m move.Move) bool { return concerns(c, m, about) })
-	switch held := slices.DeleteFunc(slices.Clone(moves), func(f Finding) bool { return f.Severity != Down }); {
+	switch held := where(moves, func(f Finding) bool { return f.Severity == Down }); {
 	case len(held) > 0 && (about.kind == kindClaim || about.kind == cluster.KindPod && c.Pod(key) == nil):
 		e.Findings = held
 	case about.kind == cluster.KindPod:
@@ -125,13 +124,11 @@ func (e *Explanation) judge() {
 func find(c *Cluster, target Target, namespace string) (ref, error) {
 	var elsewhere []string
 	kind := kindsOfTarget()[target.kind]
-	for _, r := range allOfKind(c, target.kind) {
-		if r.name == target.name {
-			if r.namespace == namespace {
-				return r, nil
-			}
-			elsewhere = append(elsewhere, r.namespace)
+	for _, r := range where(allOfKind(c, target.kind), func(r ref) bool { return r.name == target.name }) {
+		if r.namespace == namespace {
+			return r, nil
 		}
+		elsewhere = append(elsewhere, r.namespace)
 	}
 	slices.Sort(elsewhere)
 	what := target.kind + "/" + target.name
@@ -155,13 +152,6 @@ func find(c *Cluster, target Target, namespace string) (ref, error) {
 		}
 	}
 	return ref{}, fmt.Errorf("%s not found in %s", what, cmp.Or(prefixed("namespace ", namespace), "any namespace"))
-}
-
-func prefixed(prefix, text string) string {
-	if text == "" {
-		return ""
-	}
-	return prefix + text
 }
 
 func allOfKind(c *Cluster, kind string) []ref {

@@ -52,11 +52,18 @@ func lacksIn(c *Cluster, kind inventory.Kind, namespace string) []Finding {
 }
 
 // wants names an optional kind that would have said more, if it is not known.
-func wants(c *Cluster, kind inventory.Kind, loss string) []Finding {
-	if why, found := c.Inventory.Missing[kind]; found {
-		return []Finding{{missing: missing{aside: Gap{What: plural(kind) + " (" + loss + ")", Why: why}}}}
+func wants(c *Cluster, kind inventory.Kind, loss string, needed bool) []Finding {
+	if why := c.WhyNotAll(kind); why != "" {
+		return []Finding{{missing: missing{aside: Gap{What: plural(kind) + " (" + loss + ")", Why: why, Needed: needed}}}}
 	}
 	return nil
+}
+
+func wantsEvents(c *Cluster, namespace string) []Finding {
+	if c.HasIn(inventory.Event, namespace) {
+		return nil
+	}
+	return wants(c, inventory.Event, "mount and provisioning errors", false)
 }
 
 func leftOutOfDump(object string) []Finding { return []Finding{{missing: missing{object: object}}} }
@@ -143,11 +150,7 @@ func missingKinds(c *Cluster, needed sets.Set[inventory.Kind]) []Gap {
 		{inventory.Deployment, "their templates and strategies"},
 		{inventory.Lease, "node heartbeats"},
 	} {
-		why, found := c.Inventory.Missing[k.kind]
-		if only, confined := c.Inventory.Confined[k.kind]; confined {
-			why, found = "you may list them only in namespace "+only, true
-		}
-		if found {
+		if why := c.WhyNotAll(k.kind); why != "" {
 			gaps = append(gaps, Gap{What: plural(k.kind) + " (" + k.loss + ")", Why: why, Needed: needed.Has(k.kind)})
 		}
 	}

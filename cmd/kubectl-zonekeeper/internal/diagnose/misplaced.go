@@ -84,8 +84,7 @@ func nodesWithNewDisks(c *Cluster, pod *topology.Pod, volumes []*topology.Volume
 		for _, volume := range volumes {
 			setAffinity(t, volume, nil)
 		}
-		fit := t.Fit(pod)
-		nodes = slices.DeleteFunc(slices.Clone(t.Nodes()), func(n *topology.Node) bool { return !fit.Allows(n) })
+		nodes = where(t.Nodes(), t.Fit(pod).Allows)
 	})
 	return nodes
 }

@@ -8,7 +8,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
@@ -113,10 +112,6 @@ func nodePluginFault(c *Cluster, driver string, node *topology.Node) (string, St
 	return fault, step
 }
 
-func daemonSetRef(set *appsv1.DaemonSet) ref {
-	return ref{cluster.KindDaemonSet, set.Namespace, set.Name}
-}
-
 func tolerateInDaemonSet(c *Cluster, set *appsv1.DaemonSet, key string) Step {
 	tolerations := append(slices.Clone(set.Spec.Template.Spec.Tolerations), v1.Toleration{Key: key, Operator: v1.TolerationOpExists})
 	step := managedStep(c, set, "Let "+daemonSetRef(set).String()+" tolerate "+key+".", c.patch(daemonSetRef(set), "spec.template.spec.tolerations", tolerations))
@@ -147,7 +142,7 @@ func nodePluginEvicted(c *Cluster, driver string) []Finding {
 	}
 	if nodes := sortedKeys(plugin.Pods); len(plugin.DaemonSets) == 0 && len(nodes) > 0 && evicted(&plugin.Pods[nodes[0]].Spec) {
 		pod := plugin.Pods[nodes[0]]
-		about := workloadRef(c.WorkloadOf(c.Pod(types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name})))
+		about := workloadRef(c.WorkloadOf(c.Pod(named(pod.Namespace, pod.Name))))
 		findings = append(findings, finding(about, Step{Text: "Let it tolerate " + taint.Key + ", with operator: Exists.", Command: c.on("edit", about, "")}))
 	}
 	return findings

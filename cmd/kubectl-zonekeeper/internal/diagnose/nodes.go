@@ -178,17 +178,11 @@ func notFenced(c *Cluster, pod *topology.Pod, node *topology.Node) Finding {
 	case asked:
 		f = f.with(cmp.Or(unattendedSummary(c, node.Name), "Unattended failover has not acted."))
 	}
-	if renewsLease(c, node) {
+	if c.NodeLease(node.Name).Running(node, c.Inventory.Now) {
 		return f.with("Its kubelet is renewing its Lease, so the machine is running. Do not fence it as it is.").
 			suggest(Step{Text: "See why the kubelet reports that it is not Ready.", Command: c.on("describe", nodeRef(node.Name), "")}).offer(fence(c, node.Name))
 	}
 	return f.offer(fence(c, node.Name), bringBack(node))
-}
-
-// renewsLease is only a hint, as it reads the node's clock. fence watches the Lease itself.
-func renewsLease(c *Cluster, node *topology.Node) bool {
-	lease := fencing.NewLease(c.NodeLease(node.Name))
-	return !lease.Expired(node) && c.Since(lease.Renewed) < fencing.LeaseSilence && !node.ReadyChanged.IsZero() && lease.Renewed.Sub(node.ReadyChanged) > time.Second
 }
 
 // evictedIn returns when taint eviction will delete a pod, and false if it never will.

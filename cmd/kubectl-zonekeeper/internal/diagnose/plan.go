@@ -13,6 +13,7 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -57,20 +58,16 @@ type PodPlan struct {
 	// Unattended means that csi-zonekeeper would move it from a dead node with no fence.
 	Unattended bool `json:"unattended,omitempty"`
 
-	notEvicted bool
+	outcome *evacuation.PodPlan
+}
+
+func (p Plan) pods() []PodPlan {
+	return slices.Concat(each(p.Nodes, func(node NodePlan) []PodPlan { return node.Pods })...)
 }
 
 // Recovering counts the pods that recover, and all pods.
 func (p Plan) Recovering() (recovering, all int) {
-	for _, node := range p.Nodes {
-		for _, pod := range node.Pods {
-			all++
-			if pod.Recovers {
-				recovering++
-			}
-		}
-	}
-	return recovering, all
+	return len(where(p.pods(), func(pod PodPlan) bool { return pod.Recovers })), len(p.pods())
 }
 
 // Safe reports whether every pod recovers and no disk is left out of reach.
@@ -97,7 +94,8 @@ func (c *Cluster) PlanFor(scope Scope) (Plan, error) {
 		gaps = append(gaps, lacks(c, inventory.Volume)...)
 	}
 	if scope.Drain {
-		gaps = append(gaps, unknownBudgets(c)...)
+		// A dump may just have none, while a cluster would say so.
+		gaps = append(gaps, wants(c, inventory.Budget, "which evictions are refused", c.Inventory.Live)...)
 	}
 	for _, outcome := range loss.Outcome(c.Snapshot()) {
 		plan.Nodes = append(plan.Nodes, planNode(c, outcome, loss))
@@ -111,23 +109,11 @@ func (c *Cluster) PlanFor(scope Scope) (Plan, error) {
 	for _, driver := range sortedKeys(attachers) {
 		plan.Warnings = append(plan.Warnings, attachers[driver].Why)
 	}
-	plan.Workloads, plan.IdleDisks = workloadPlans(c, plan.Nodes), idleDisks(c, scope, names)
+	plan.Workloads, plan.IdleDisks = workloadPlans(c, plan.pods()), idleDisks(c, scope, names)
 	moves, refusals := movesFirst(c, plan, names)
 	plan.Next, plan.Warnings = moves, append(plan.Warnings, refusals...)
 	_, plan.NotChecked = separate(c, gaps)
 	return plan, nil
-}
-
-// unknownBudgets tells a dump that may just have none from a cluster that will not say.
-func unknownBudgets(c *Cluster) []Finding {
-	gaps := wants(c, inventory.Budget, "which evictions are refused")
-	if only, confined := c.Inventory.Confined[inventory.Budget]; confined {
-		gaps = []Finding{{missing: missing{aside: Gap{What: plural(inventory.Budget), Why: "you may list them only in namespace " + only}}}}
-	}
-	for i := range gaps {
-		gaps[i].missing.aside.Needed = c.Inventory.Live
-	}
-	return gaps
 }
 
 // attachersAfter returns the drivers with disks on the lost nodes that lose every csi-attacher with them.
@@ -169,11 +155,7 @@ func hindrances(c *Cluster, pod *topology.Pod, drain bool, attachers map[string]
 func planNode(c *Cluster, outcome evacuation.Plan, loss evacuation.Loss) NodePlan {
 	name := outcome.Node.Name
 	plan := NodePlan{Node: name, State: outcome.State, Summary: located(c, name) + " " + nodeState(c, c.Node(name)) + ".", Pods: []PodPlan{}}
-	for _, attachment := range outcome.Attachments {
-		if attachment.Goes {
-			plan.Detaches++
-		}
-	}
+	plan.Detaches = len(where(outcome.Attachments, func(a evacuation.AttachmentPlan) bool { return a.Goes }))
 	taint, _ := fenceTaint(outcome.Node)
 	for _, pod := range c.PodsOn(name) {
 		if !disks.Any(pod) && !pod.Finished && !pod.Terminating && (loss.Drain && evacuation.Replaced(pod) || !loss.Drain && !pod.Tolerates(taint)) {
@@ -194,19 +176,21 @@ func planNode(c *Cluster, outcome evacuation.Plan, loss evacuation.Loss) NodePla
 }
 
 func advise(c *Cluster, plan *NodePlan) {
-	switch name := plan.Node; plan.State {
+	name := plan.Node
+	unfence := Step{Text: "After the repair:", Command: c.kubectl("zonekeeper unfence %s", name)}
+	switch plan.State {
 	case evacuation.Unfenced:
 		plan.Summary += " I cannot tell whether it is off. Fencing a running node can corrupt its disks."
 		taint := evacuation.Taint(v1.TaintEffectNoExecute)
 		plan.Next = Fix{
 			{Text: "Once it is off:", Command: c.kubectl("zonekeeper fence %s", name)},
 			{Text: "Or by hand:", Command: c.kubectl("taint node %s %s", name, taint.ToString())},
-			{Text: "After the repair:", Command: c.kubectl("zonekeeper unfence %s", name)},
+			unfence,
 		}
 	case evacuation.Healthy:
 		plan.Summary += " This is what would happen if it died and were fenced."
 	case evacuation.Fenced, evacuation.TaintedReady:
-		plan.Next = Fix{{Text: "After the repair:", Command: c.kubectl("zonekeeper unfence %s", name)}}
+		plan.Next = Fix{unfence}
 	case evacuation.Virtual, evacuation.Missing:
 		plan.Summary += " It cannot be fenced: this is where its pods could go."
 	}
@@ -216,8 +200,8 @@ func advise(c *Cluster, plan *NodePlan) {
 func planPod(c *Cluster, outcome evacuation.PodPlan, from *topology.Node, loss evacuation.Loss) PodPlan {
 	pod := outcome.Pod
 	waits := pod.Node != from.Name
-	plan := PodPlan{Namespace: pod.Namespace, Name: pod.Name, Verdict: outcome.Verdict}
-	plan.Recovers = outcome.Verdict == evacuation.Moves && (pod.Owner != "" || waits)
+	plan := PodPlan{Namespace: pod.Namespace, Name: pod.Name, Verdict: outcome.Verdict, outcome: &outcome}
+	plan.Recovers = outcome.Verdict == evacuation.Moves && !outcome.Has(evacuation.NoOwner)
 	for _, reason := range outcome.Reasons {
 		switch {
 		case reason.Cause == evacuation.Toleration:
@@ -230,7 +214,6 @@ func planPod(c *Cluster, outcome evacuation.PodPlan, from *topology.Node, loss e
 			plan.Reasons = append(plan.Reasons, reason.Message)
 		}
 	}
-	plan.notEvicted = outcome.Has(evacuation.DisruptionBudget)
 	if optIn, _, asked := unattended(c, pod); asked && !loss.Drain && !waits && outcome.Verdict == evacuation.Moves {
 		plan.Unattended, plan.Reasons = optIn.Refusal == "", append(plan.Reasons, unattendedText(c, pod))
 	}
@@ -252,8 +235,7 @@ func planPod(c *Cluster, outcome evacuation.PodPlan, from *topology.Node, loss e
 func whyStays(c *Cluster, pod *topology.Pod, node *topology.Node) []string {
 	taint, _ := fenceTaint(node)
 	why := "it " + toleranceText(pod, taint)
-	dead := &topology.Node{Taints: []v1.Taint{taint, {Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute}}}
-	if _, ends := evictedIn(c, pod, dead); ends {
+	if _, ends := fencing.ToleratedFor(pod.Tolerations, taint, v1.Taint{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute}); ends {
 		why += ", until its tolerationSeconds run out"
 	}
 	if returnsToDeadNode(c, pod, node) {

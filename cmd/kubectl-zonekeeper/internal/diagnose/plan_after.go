@@ -28,26 +28,21 @@ type WorkloadPlan struct {
 	After int `json:"after"`
 }
 
-func workloadPlans(c *Cluster, nodes []NodePlan) []WorkloadPlan {
-	affected := map[*cluster.Workload]map[string]PodPlan{}
-	for _, node := range nodes {
-		for _, pod := range node.Pods {
-			w := c.WorkloadOf(c.Pod(types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}))
-			if affected[w] == nil {
-				affected[w] = map[string]PodPlan{}
-			}
-			affected[w][pod.Name] = pod
-		}
+func workloadPlans(c *Cluster, pods []PodPlan) []WorkloadPlan {
+	fates, affected := map[*topology.Pod]PodPlan{}, sets.New[*cluster.Workload]()
+	for _, pod := range pods {
+		fates[pod.outcome.Pod] = pod
+		affected.Insert(c.WorkloadOf(pod.outcome.Pod))
 	}
 	plans := []WorkloadPlan{}
 	for _, w := range c.Workloads() {
-		if affected[w] == nil || w.Bare() {
+		if !affected.Has(w) || w.Bare() {
 			continue
 		}
 		plan := WorkloadPlan{Namespace: w.Namespace, Name: w.String(), Replicas: cmp.Or(w.Replicas(), len(current(w.Pods)))}
 		for _, pod := range w.Pods {
-			switch fate, leaves := affected[w][pod.Name]; {
-			case (!leaves || fate.notEvicted) && c.Serving(pod):
+			switch fate, leaves := fates[pod]; {
+			case (!leaves || fate.outcome.Has(evacuation.DisruptionBudget)) && c.Serving(pod):
 				plan.Keeps++
 				plan.After++
 			case fate.Recovers:
@@ -84,7 +79,7 @@ func idleDisks(c *Cluster, scope Scope, lost []string) []IdleDisk {
 		disk := IdleDisk{Volume: volume.Name, Reason: "it has no PVC"}
 		if c.Bound(volume) {
 			disk.Namespace, disk.Claim, disk.Reason = volume.Claim.Namespace, volume.Claim.Name, "no pod uses it"
-			stem := types.NamespacedName{Namespace: disk.Namespace, Name: strings.TrimRight(disk.Claim, "0123456789")}
+			stem := named(disk.Namespace, strings.TrimRight(disk.Claim, "0123456789"))
 			switch w, users := cmp.Or(owners[volume.Claim], owners[stem]), c.UsersOf(volume); {
 			case inMove(c, volume.Claim):
 				disk.Reason = "an unfinished move keeps it"
@@ -109,7 +104,7 @@ func claimOwners(c *Cluster) map[types.NamespacedName]*cluster.Workload {
 			names = append(names, each(w.StatefulSet.Spec.VolumeClaimTemplates, func(t v1.PersistentVolumeClaim) string { return t.Name + "-" + w.Name + "-" })...)
 		}
 		for _, name := range names {
-			owners[types.NamespacedName{Namespace: w.Namespace, Name: name}] = w
+			owners[named(w.Namespace, name)] = w
 		}
 	}
 	return owners
@@ -131,15 +126,13 @@ func movesFirst(c *Cluster, plan Plan, lost []string) (steps Fix, warnings []str
 			requests[zone] = append(requests[zone], request)
 		}
 	}
-	for _, node := range plan.Nodes {
-		for _, pod := range node.Pods {
-			if pod.Verdict == evacuation.Nowhere && node.State == evacuation.Healthy {
-				want(c.NarrowestVolume(c.Pod(types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name})), move.Request{Namespace: pod.Namespace, Pod: pod.Name})
-			}
+	for _, fate := range plan.pods() {
+		if pod := fate.outcome.Pod; fate.Verdict == evacuation.Nowhere && evacuation.StateOf(c.Node(pod.Node)) == evacuation.Healthy {
+			want(c.NarrowestVolume(pod), move.Request{Namespace: pod.Namespace, Pod: pod.Name})
 		}
 	}
 	for _, disk := range plan.IdleDisks {
-		if disk.Claim != "" && !inMove(c, types.NamespacedName{Namespace: disk.Namespace, Name: disk.Claim}) {
+		if disk.Claim != "" && !inMove(c, named(disk.Namespace, disk.Claim)) {
 			want(c.Volume(disk.Volume), move.Request{Namespace: disk.Namespace, Claim: disk.Claim})
 		}
 	}
@@ -159,21 +152,18 @@ func movesFirst(c *Cluster, plan Plan, lost []string) (steps Fix, warnings []str
 
 // zoneWarnings names the zones that are left with one usable node, or none.
 func zoneWarnings(c *Cluster, lost []string) []string {
-	left := map[string]int{}
-	for _, name := range lost {
-		if zone, found := c.ZoneOfNode(name); found {
-			left[zone] = 0
-		}
-	}
+	hit, left := sets.New[string](), map[string]int{}
 	for _, node := range c.Nodes() {
-		zone, found := c.ZoneOfNode(node.Name)
-		if _, hit := left[zone]; found &&
-			hit && evacuation.StateOf(node) == evacuation.Healthy && !node.Cordoned && !slices.Contains(lost, node.Name) {
+		switch zone, found := c.ZoneOfNode(node.Name); {
+		case !found:
+		case slices.Contains(lost, node.Name):
+			hit.Insert(zone)
+		case evacuation.StateOf(node) == evacuation.Healthy && !node.Cordoned:
 			left[zone]++
 		}
 	}
 	warnings := []string{}
-	for _, zone := range sortedKeys(left) {
+	for _, zone := range sets.List(hit) {
 		switch left[zone] {
 		case 0:
 			warnings = append(warnings, "Afterwards "+zonesText(zone)+" has no usable node.")

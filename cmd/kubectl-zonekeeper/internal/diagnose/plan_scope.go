@@ -49,7 +49,7 @@ func nodesOf(c *Cluster, scope Scope) ([]string, error) {
 		}
 		return names, err
 	case scope.Selector != nil:
-		nodes := slices.DeleteFunc(slices.Clone(c.Nodes()), func(n *topology.Node) bool { return !scope.Selector.Matches(labels.Set(n.Labels)) })
+		nodes := where(c.Nodes(), func(n *topology.Node) bool { return scope.Selector.Matches(labels.Set(n.Labels)) })
 		if len(nodes) == 0 {
 			return nil, fmt.Errorf("no node has the labels %s", scope.Selector)
 		}

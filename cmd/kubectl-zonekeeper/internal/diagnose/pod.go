@@ -8,10 +8,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
-	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
@@ -103,7 +101,7 @@ func mountedTwice(c *Cluster, pod *topology.Pod) []Finding {
 		if source.PersistentVolumeClaim == nil {
 			continue
 		}
-		claim := c.Claim(types.NamespacedName{Namespace: pod.Namespace, Name: source.PersistentVolumeClaim.ClaimName})
+		claim := c.Claim(named(pod.Namespace, source.PersistentVolumeClaim.ClaimName))
 		if claim == nil || c.Volume(claim.Volume) == nil || c.Volume(claim.Volume).Driver == "" {
 			continue
 		}
@@ -200,7 +198,7 @@ func containerProblems(c *Cluster, pod *topology.Pod) []Finding {
 		f = underWay(c, PodNotReady, podRef(pod), scheduledAt(object), "The kubelet of "+pod.Node+" is starting the pod.")
 		if len(eventsOf(c, object)) == 0 {
 			f = f.with("I cannot tell what it is waiting for: mounts, images and networking show only in Events.")
-			gaps = wants(c, inventory.Event, "mount and provisioning errors")
+			gaps = wantsEvents(c, pod.Namespace)
 		}
 		for _, volume := range c.VolumesOfPod(pod) {
 			if failed := eventsOf(c, object, "FailedMount"); len(failed) > 0 && restoredFor(c, volume, pod) && notFound.MatchString(failed[0].Message) && strings.Contains(failed[0].Message, volume.Name) {

@@ -8,7 +8,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	resourcehelper "k8s.io/component-helpers/resource"
 
@@ -32,19 +31,14 @@ func (r refusal) only(cause topology.Cause) bool {
 	return r.has(cause) && !slices.ContainsFunc(r.obstacles, func(o topology.Obstacle) bool { return o.Cause != cause })
 }
 
-func refusalsOf(c *Cluster, fit cluster.Fit, pod *topology.Pod) []refusal {
+func refusalsOf(c *Cluster, pod *topology.Pod) []refusal {
 	nodes, _ := c.NodesNear(pod)
-	return refusalsAmong(fit, nodes)
+	return refusalsAmong(c.Fit(pod), nodes)
 }
 
 func refusalsAmong(fit cluster.Fit, nodes []*topology.Node) []refusal {
-	var all []refusal
-	for _, node := range nodes {
-		if r := (refusal{node, fit.Obstacles(node)}); !r.has(topology.VolumeElsewhere) {
-			all = append(all, r)
-		}
-	}
-	return all
+	all := each(nodes, func(node *topology.Node) refusal { return refusal{node, fit.Obstacles(node)} })
+	return slices.DeleteFunc(all, func(r refusal) bool { return r.has(topology.VolumeElsewhere) })
 }
 
 // refusalKey is the same for pods that nodes refuse for the same reasons.
@@ -135,7 +129,7 @@ func obstacleText(c *Cluster, pod *topology.Pod, nodes []*topology.Node, o topol
 	case topology.Insufficient:
 		return shortage(c, pod, nodes, v1.ResourceName(o.Subject))
 	case cluster.NoCapacity:
-		if free := c.Capacity(c.Claim(types.NamespacedName{Namespace: pod.Namespace, Name: o.Subject}).Class, nodes[0]); free != nil && len(nodes) == 1 {
+		if free := c.Capacity(c.Claim(named(pod.Namespace, o.Subject)).Class, nodes[0]); free != nil && len(nodes) == 1 {
 			return "the driver reports room for " + free.String() + " at most"
 		}
 		return "too little storage capacity for PVC " + o.Subject
@@ -166,7 +160,7 @@ func podNamedBy(c *Cluster, o topology.Obstacle) *topology.Pod {
 		return nil
 	}
 	namespace, name, _ := strings.Cut(o.Subject, "/")
-	return c.Pod(types.NamespacedName{Namespace: namespace, Name: name})
+	return c.Pod(named(namespace, name))
 }
 
 // nearMiss points out a toleration that was probably meant for the taint.

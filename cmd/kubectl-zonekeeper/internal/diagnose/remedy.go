@@ -7,7 +7,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
@@ -65,7 +64,7 @@ func (r remedy) apply(t *cluster.Trial) {
 // withRemedies gives a finding about a pod that fits no node the usual remedies.
 func withRemedies(c *Cluster, f Finding, pod *topology.Pod) Finding {
 	return f.toSchedule(pod).later(func(f Finding) Finding {
-		refusals := refusalsOf(c, c.Fit(pod), pod)
+		refusals := refusalsOf(c, pod)
 		return f.with(quoteEvents(c, c.PodObject(pod), "NotTriggerScaleUp", "TriggeredScaleUp", "Nominated")...).offer(slices.Concat(
 			newerTemplate(c, pod), clearNodes(c, pod, refusals), recreateClaims(c, pod), scaleUp(c, pod, refusals), addNode(c, pod, refusals), moveDisks(c, pod),
 		)...)
@@ -107,7 +106,7 @@ func scaleUp(c *Cluster, pod *topology.Pod, refusals []refusal) []remedy {
 				volume.PersistentVolumeClaim.ClaimName = volume.Name + "-" + next.Name
 			}
 		}
-		if c.Claim(types.NamespacedName{Namespace: w.Namespace, Name: w.StatefulSet.Spec.VolumeClaimTemplates[0].Name + "-" + next.Name}) == nil {
+		if c.Claim(named(w.Namespace, w.StatefulSet.Spec.VolumeClaimTemplates[0].Name+"-"+next.Name)) == nil {
 			return nil
 		}
 		added = append(added, next)

@@ -28,7 +28,7 @@ func clearNodes(c *Cluster, pod *topology.Pod, refusals []refusal) []remedy {
 		r := group[0]
 		remedies = append(remedies, clearNode(c, pod, r)...)
 		if other := neighbourInTheWay(c, pod, r); other != nil {
-			r.obstacles = fitWithout(c, pod, other).Obstacles(r.node)
+			r.obstacles = c.Fit(pod, other).Obstacles(r.node)
 			for _, rest := range clearNode(c, pod, r) {
 				remedies = append(remedies, rest.and(moveNeighbour(c, other)))
 			}
@@ -151,7 +151,7 @@ func neighbourInTheWay(c *Cluster, pod *topology.Pod, r refusal) *topology.Pod {
 		if !c.Serving(other) || !slices.Contains([]string{cluster.KindDeployment, cluster.KindStatefulSet, "replicaset"}, w.Kind) || namesNode(c, other) ||
 			other.Tolerates(cordonTaint()) ||
 			slices.ContainsFunc(c.BudgetsOf(other), func(b *evacuation.Budget) bool { return b.Allowed == 0 }) ||
-			crowded(refusal{r.node, fitWithout(c, pod, other).Obstacles(r.node)}) {
+			crowded(refusal{r.node, c.Fit(pod, other).Obstacles(r.node)}) {
 			continue
 		}
 		fit := c.Fit(other)
@@ -184,7 +184,7 @@ func addNode(c *Cluster, pod *topology.Pod, refusals []refusal) []remedy {
 	if slices.ContainsFunc(c.VolumesOfPod(pod), func(v *topology.Volume) bool { return len(cluster.LocalTo(v)) > 0 }) {
 		return nil
 	}
-	forDisks, forPod := requiredLabels(nil), requiredLabels(requiredAffinity(spec))
+	forDisks, forPod := map[string]string{}, requiredLabels(requiredAffinity(spec))
 	maps.Copy(forPod, spec.NodeSelector)
 	for _, v := range c.VolumesOfPod(pod) {
 		maps.Copy(forDisks, requiredLabels(v.Affinity))
@@ -214,7 +214,7 @@ func addNode(c *Cluster, pod *topology.Pod, refusals []refusal) []remedy {
 			for key := range needed {
 				needed[key] = node.Labels[key]
 			}
-			r.steps = Fix{addNodeStep(c, pod, zone, needed, forDisks)}
+			r.steps = Fix{addNodeStep(zone, node.Status.Allocatable, needed, len(forDisks) > 0)}
 			return []remedy{r}
 		}
 	}
@@ -259,30 +259,21 @@ func requiredLabels(selector *v1.NodeSelector) map[string]string {
 	return required
 }
 
-func addNodeStep(c *Cluster, pod *topology.Pod, zone string, needed, forDisks map[string]string) Step {
-	text := "Add a node" + prefixed(" in zone ", zone)
-	requests := resourcehelper.PodRequests(c.PodObject(pod), resourcehelper.PodResourcesOptions{})
-	if names := slices.Sorted(maps.Keys(requests)); len(names) > 0 {
-		text += " with room for " + english.List(each(names, func(name v1.ResourceName) string { return new(requests[name]).String() + " " + string(name) }))
+// addNodeStep also names what a node group with no nodes must declare: drivers add their labels only once a node runs.
+func addNodeStep(zone string, requests v1.ResourceList, needed map[string]string, forDisks bool) Step {
+	room := each(slices.Sorted(maps.Keys(requests)), func(name v1.ResourceName) string { return new(requests[name]).String() + " " + string(name) })
+	step := Step{Text: "Add a node" + prefixed(" in zone ", zone) + prefixed(" with room for ", english.List(room)) + ".", NodeLabels: labels.Set(needed).String()}
+	if len(needed) == 0 {
+		return step
 	}
-	text += "."
-	if len(needed) > 0 {
-		text += " It must have " + labelsText(needed) + "."
+	if step.Text += " It must have " + step.NodeLabels + "."; forDisks {
+		step.Text += " An autoscaler adds one from zero only if its node template declares that."
 	}
-	if len(forDisks) > 0 {
-		text += " " + autoscalerText(needed)
-	}
-	return Step{Text: text, NodeLabels: labelsText(needed)}
-}
-
-// autoscalerText names what a node group with no nodes must declare: drivers add their labels only once a node runs.
-func autoscalerText(needed map[string]string) string {
-	text := "An autoscaler adds one from zero only if its node template declares that."
 	const ebsZone = "topology.ebs.csi.aws.com/zone"
 	if zone, found := needed[ebsZone]; found {
-		text += " For Cluster Autoscaler, tag the Auto Scaling group with k8s.io/cluster-autoscaler/node-template/label/" + ebsZone + "=" + zone + "."
+		step.Text += " For Cluster Autoscaler, tag the Auto Scaling group with k8s.io/cluster-autoscaler/node-template/label/" + ebsZone + "=" + zone + "."
 	}
-	return text
+	return step
 }
 
 func driversOf(c *Cluster, pod *topology.Pod) []string {

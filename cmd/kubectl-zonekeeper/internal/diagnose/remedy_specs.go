@@ -137,7 +137,7 @@ func restartedBy(c *Cluster, pod *topology.Pod) int {
 	if w.Bare() || updatesOnDelete(w) {
 		return 0
 	}
-	return len(slices.DeleteFunc(slices.Clone(w.Pods), func(p *topology.Pod) bool { return !c.Serving(p) }))
+	return len(where(w.Pods, c.Serving))
 }
 
 func updatesOnDelete(w *cluster.Workload) bool {
@@ -203,22 +203,17 @@ func recreateJob(c *Cluster, w *cluster.Workload, text string, spec map[string]a
 
 // changeStep is a change to a workload. Where something would undo the command, the step says where to make the change instead.
 func changeStep(c *Cluster, w *cluster.Workload, text, command string) Step {
-	var object metav1.Object
 	switch {
-	case w.StatefulSet != nil:
-		object = w.StatefulSet
-	case w.Deployment != nil:
-		object = w.Deployment
+	case w.Object != nil:
+		return managedStep(c, w.Object, text, command)
 	case w.Bare():
-		object = c.PodObject(w.Pods[0])
-	default:
-		// The pod's owner is a custom resource, whose fields only its operator knows.
-		if owner := metav1.GetControllerOf(c.PodObject(w.Pods[0])); !strings.HasPrefix(owner.APIVersion, "apps/") && owner.APIVersion != "v1" {
-			return Step{Text: text, Command: c.on("edit", ownerRef(w.Namespace, owner), "")}
-		}
-		return Step{Text: text, Command: command}
+		return managedStep(c, c.PodObject(w.Pods[0]), text, command)
 	}
-	return managedStep(c, object, text, command)
+	// The pod's owner may be a custom resource, whose fields only its operator knows.
+	if owner := metav1.GetControllerOf(c.PodObject(w.Pods[0])); !strings.HasPrefix(owner.APIVersion, "apps/") && owner.APIVersion != "v1" {
+		command = c.on("edit", ownerRef(w.Namespace, owner), "")
+	}
+	return Step{Text: text, Command: command}
 }
 
 func managedStep(c *Cluster, object metav1.Object, text, command string) Step {

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
@@ -97,7 +97,7 @@ func selectorConflict(c *Cluster, pod *topology.Pod) []Finding {
 	}
 	return []Finding{withRemedies(c, stuck(SelectorConflict, podRef(pod),
 		fmt.Sprintf("Its nodeSelector asks for %s and its node affinity for %s. Both must hold, and no node has both.",
-			labelsText(spec.NodeSelector), selectorText(affinity))), pod)}
+			labels.Set(spec.NodeSelector), selectorText(affinity))), pod)}
 }
 
 func selectedBy(spec *v1.PodSpec) func(*topology.Node) bool {
@@ -123,7 +123,7 @@ func zoneDown(c *Cluster, pod *topology.Pod) []Finding {
 
 // refusedByNodes goes through the nodes that a pod's disks reach.
 func refusedByNodes(c *Cluster, pod *topology.Pod) []Finding {
-	refusals, volume := refusalsOf(c, c.Fit(pod), pod), c.NarrowestVolume(pod)
+	refusals, volume := refusalsOf(c, pod), c.NarrowestVolume(pod)
 	f := stuck(NoEligibleNode, podRef(pod), "No node takes this pod.")
 	f.shared = &sharedCause{key: refusalKey(refusals), subject: podRef(pod), summary: "No node takes these pods, for the same reasons."}
 	if volume != nil {
@@ -133,7 +133,7 @@ func refusedByNodes(c *Cluster, pod *topology.Pod) []Finding {
 	}
 	switch i := slices.IndexFunc(refusals, func(r refusal) bool { return r.only(cluster.NoCapacity) }); {
 	case i >= 0:
-		f = noStorageCapacity(c, c.Claim(types.NamespacedName{Namespace: pod.Namespace, Name: refusals[i].obstacles[0].Subject}), pod)
+		f = noStorageCapacity(c, c.Claim(named(pod.Namespace, refusals[i].obstacles[0].Subject)), pod)
 	case volume != nil && selectsElsewhere(c, pod, refusals):
 		f.ID = SelectorAgainstDisk
 		f.Summary = fmt.Sprintf("%s is %s, and the pod's nodeSelector or node affinity admits only nodes elsewhere.", diskName(volume), placeOf(c, volume))
@@ -175,25 +175,12 @@ func roomComing(c *Cluster, pod *topology.Pod, refusals []refusal) string {
 		if r.has(topology.NodeNotReady, topology.NodeCordoned, topology.Untolerated, topology.NodeSelector, topology.NodeAffinity) {
 			continue
 		}
-		var leaving []*topology.Pod
-		for _, other := range c.PodsOn(r.node.Name) {
-			if other.Terminating && !late(c, c.PodObject(other).DeletionTimestamp.Time) {
-				leaving = append(leaving, other)
-			}
-		}
-		if len(leaving) > 0 && fitWithout(c, pod, leaving...).Allows(r.node) {
+		leaving := where(c.PodsOn(r.node.Name), func(p *topology.Pod) bool { return p.Terminating && !late(c, c.PodObject(p).DeletionTimestamp.Time) })
+		if len(leaving) > 0 && c.Fit(pod, leaving...).Allows(r.node) {
 			return fmt.Sprintf("%s can take it once %s has shut down.", r.node.Name, english.List(each(cluster.SortedPods(leaving), podName)))
 		}
 	}
 	return ""
-}
-
-func fitWithout(c *Cluster, pod *topology.Pod, gone ...*topology.Pod) cluster.Fit {
-	world := c.WhatIf()
-	for _, other := range gone {
-		world.Move(other, nil)
-	}
-	return c.FitIn(world, pod)
 }
 
 // antiAffinityWithDeadPod explains anti-affinity with a pod that is only still there because its node is down.

@@ -11,7 +11,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
@@ -133,7 +132,7 @@ func sharedDisks(c *Cluster, w *cluster.Workload) []Finding {
 		if source.PersistentVolumeClaim == nil || hasClaimTemplate(w, source.Name) {
 			continue
 		}
-		claim := c.ClaimObject(types.NamespacedName{Namespace: w.Namespace, Name: source.PersistentVolumeClaim.ClaimName})
+		claim := c.ClaimObject(named(w.Namespace, source.PersistentVolumeClaim.ClaimName))
 		if claim == nil || !onePod(claim) && (!attachesToOneNode(c, claim) || onOneNode(&w.Template.Spec)) {
 			continue
 		}

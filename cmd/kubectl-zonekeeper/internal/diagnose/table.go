@@ -1,7 +1,12 @@
 package diagnose
 
 import (
+	"cmp"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 // ZoneLine counts what one zone holds. A disk of several zones counts in each.
@@ -15,53 +20,35 @@ type ZoneLine struct {
 }
 
 func zoneLines(c *Cluster, s scope) []ZoneLine {
-	lines := map[string]*ZoneLine{}
-	nowhere := &ZoneLine{}
-	lineOf := func(zone string, known bool) *ZoneLine {
-		if !known {
-			return nowhere
+	lines, nowhere := map[string]*ZoneLine{}, &ZoneLine{}
+	linesOf := func(zones ...string) []*ZoneLine {
+		if len(zones) == 0 {
+			return []*ZoneLine{nowhere}
 		}
-		if lines[zone] == nil {
-			lines[zone] = &ZoneLine{Zone: &zone}
-		}
-		return lines[zone]
+		return each(zones, func(zone string) *ZoneLine {
+			lines[zone] = cmp.Or(lines[zone], &ZoneLine{Zone: &zone})
+			return lines[zone]
+		})
 	}
 	for _, node := range c.Nodes() {
-		zone, known := c.ZoneOfNode(node.Name)
-		line := lineOf(zone, known)
-		line.Nodes++
-		if node.Ready {
+		line := nowhere
+		if zone, known := c.ZoneOfNode(node.Name); known {
+			line = linesOf(zone)[0]
+		}
+		if line.Nodes++; node.Ready {
 			line.ReadyNodes++
 		}
 	}
-	type presence struct {
-		line     *ZoneLine
-		workload *cluster.Workload
-	}
-	counted := map[presence]bool{}
-	for volume := range c.Volumes() {
-		if !s.covers(volume.Claim.Namespace) {
-			continue
-		}
-		zones := c.NodeZonesOf(volume)
-		for i := range max(len(zones), 1) {
-			line := nowhere
-			if len(zones) > 0 {
-				line = lineOf(zones[i], true)
+	workloads := map[*ZoneLine]sets.Set[*cluster.Workload]{}
+	for _, volume := range where(sortedVolumes(c), func(v *topology.Volume) bool { return s.covers(v.Claim.Namespace) }) {
+		for _, line := range linesOf(c.NodeZonesOf(volume)...) {
+			if line.Disks++; workloads[line] == nil {
+				workloads[line] = sets.New[*cluster.Workload]()
 			}
-			line.Disks++
-			for _, pod := range c.UsersOf(volume) {
-				if p := (presence{line, c.WorkloadOf(pod)}); !counted[p] {
-					counted[p] = true
-					line.Workloads++
-				}
-			}
+			line.Workloads = workloads[line].Insert(each(c.UsersOf(volume), c.WorkloadOf)...).Len()
 		}
 	}
-	table := []ZoneLine{}
-	for _, zone := range sortedKeys(lines) {
-		table = append(table, *lines[zone])
-	}
+	table := each(sortedKeys(lines), func(zone string) ZoneLine { return *lines[zone] })
 	if *nowhere != (ZoneLine{}) {
 		table = append(table, *nowhere)
 	}

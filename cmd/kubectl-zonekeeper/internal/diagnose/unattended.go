@@ -71,7 +71,7 @@ func unattendedSummary(c *Cluster, node string) string {
 
 func leavesUnattended(c *Cluster, record fencing.Record, node *topology.Node, d cluster.Disk) bool {
 	return slices.Contains(record.Leaving(c.Snapshot(), node), disks.UniqueName(d.Disk)) &&
-		fencing.NewLease(c.NodeLease(node.Name)).Renewed.Compare(record.Renewed) <= 0
+		c.NodeLease(node.Name).Renewed.Compare(record.Renewed) <= 0
 }
 
 func unattendedUnderWay(c *Cluster, node *topology.Node) Finding {
@@ -85,7 +85,7 @@ func unattendedUnderWay(c *Cluster, node *topology.Node) Finding {
 // keptAfterFailover reports a node that takes no pods because it may still have mounts from before an unattended failover.
 func keptAfterFailover(c *Cluster, node *topology.Node) []Finding {
 	record, begun := fencing.RecordOf(node)
-	if !begun || !node.Ready || !fencing.NewLease(c.NodeLease(node.Name)).Renewed.After(record.Renewed) {
+	if !begun || !node.Ready || !c.NodeLease(node.Name).Renewed.After(record.Renewed) {
 		return nil
 	}
 	left := record.Leftovers(c.Snapshot(), node)

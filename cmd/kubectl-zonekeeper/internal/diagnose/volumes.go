@@ -108,7 +108,7 @@ func zoneWithoutNode(c *Cluster, volume *topology.Volume) []Finding {
 		return nil
 	}
 	f := stuck(ZoneNoNode, placeRef(c, volume), "There is no node in "+zonesText(zones...)+", and a disk cannot leave its zone.").
-		suggest(addNodeText(zones[0], requiredLabels(volume.Affinity)))
+		suggest(addNodeStep(zones[0], nil, requiredLabels(volume.Affinity), true))
 	if i := slices.IndexFunc(zones, func(zone string) bool { return len(known.Members[zone]) > 0 }); i >= 0 {
 		down := known.Members[zones[i]]
 		f.Summary = "No node in " + zonesText(zones...) + " is Ready, and a disk cannot leave its zone."
@@ -192,14 +192,6 @@ func missingAffinity(c *Cluster, volume *topology.Volume) []Finding {
 		}
 	}
 	return []Finding{f.offer(addAffinity(c, volume))}
-}
-
-func addNodeText(zone string, needed map[string]string) Step {
-	step := Step{Text: "Add a node in " + zonesText(zone) + ".", NodeLabels: labelsText(needed)}
-	if len(needed) > 0 {
-		step.Text += " It must have " + step.NodeLabels + ". " + autoscalerText(needed)
-	}
-	return step
 }
 
 func retain(c *Cluster, volume *topology.Volume, text string) Step {

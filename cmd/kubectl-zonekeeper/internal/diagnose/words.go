@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
@@ -22,6 +24,10 @@ type ref struct{ kind, namespace, name string }
 
 func (r ref) String() string { return r.kind + "/" + r.name }
 
+func named(namespace, name string) types.NamespacedName {
+	return types.NamespacedName{Namespace: namespace, Name: name}
+}
+
 func (r ref) finding(id ID, severity Severity, summary string) Finding {
 	return Finding{ID: id, Severity: severity, Subject: r.String(), Namespace: r.namespace, Summary: summary}
 }
@@ -32,6 +38,11 @@ func each[T, R any](values []T, convert func(T) R) []R {
 		results[i] = convert(value)
 	}
 	return results
+}
+
+// where returns a new list of the values that pass a test.
+func where[T any](values []T, test func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(values), func(value T) bool { return !test(value) })
 }
 
 func age(c *Cluster, since time.Time) string {
@@ -58,7 +69,12 @@ func nodeRef(name string) ref               { return ref{kind: "node", name: nam
 func classRef(name string) ref              { return ref{kind: "sc", name: name} }
 func workloadRef(w *cluster.Workload) ref   { return ref{w.Kind, w.Namespace, w.Name} }
 
+func driverRef(name string) ref                { return ref{kind: "csidriver", name: name} }
 func attachmentRef(a *topology.Attachment) ref { return ref{kind: "volumeattachment", name: a.Name} }
+
+func daemonSetRef(set *appsv1.DaemonSet) ref {
+	return ref{cluster.KindDaemonSet, set.Namespace, set.Name}
+}
 
 func diskRef(d cluster.Disk) ref {
 	switch {
@@ -139,10 +155,6 @@ func requirementText(e v1.NodeSelectorRequirement) string {
 
 func capital(text string) string { return strings.ToUpper(text[:1]) + text[1:] }
 
-func labelsText(entries map[string]string) string {
-	return strings.Join(each(sortedKeys(entries), func(key string) string { return key + "=" + entries[key] }), ",")
-}
-
 // placeRef is the zone or the node that a volume is tied to.
 func placeRef(c *Cluster, volume *topology.Volume) ref {
 	if nodes := cluster.LocalTo(volume); len(nodes) > 0 {
@@ -169,4 +181,11 @@ func quoteEvents(c *Cluster, object inventory.Object, reasons ...string) []strin
 		}
 		return "Event " + e.Reason + when + ": " + excerpt(e.Message)
 	})
+}
+
+func prefixed(prefix, text string) string {
+	if text == "" {
+		return ""
+	}
+	return prefix + text
 }

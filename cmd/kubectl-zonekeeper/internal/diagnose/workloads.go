@@ -33,10 +33,7 @@ func missingPods(c *Cluster, w *cluster.Workload) []Finding {
 	}
 	summary := fmt.Sprintf("%s has %d of its %s: its controller has not made the rest.", w, have, english.Count(w.Replicas(), "pod"))
 	f := underWay(c, PodNotCreated, workloadRef(w), lastChange(c, w), summary).
-		with("A quota, an admission check or a volumeClaimTemplate that the API refuses would do that.")
-	if w.StatefulSet != nil {
-		f = f.with(quoteEvents(c, w.StatefulSet, "FailedCreate")...)
-	}
+		with("A quota, an admission check or a volumeClaimTemplate that the API refuses would do that.").with(quoteEvents(c, w.Object, "FailedCreate")...)
 	if refusal := replicaFailure(w); refusal != "" {
 		f = stuck(PodNotCreated, workloadRef(w), summary).with("The API said: " + excerpt(refusal))
 	}
@@ -64,12 +61,7 @@ func replicaFailure(w *cluster.Workload) string {
 
 // lastChange is when the workload was made or, if later, when one of its pods became ready.
 func lastChange(c *Cluster, w *cluster.Workload) time.Time {
-	var latest time.Time
-	if w.StatefulSet != nil {
-		latest = w.StatefulSet.CreationTimestamp.Time
-	} else {
-		latest = w.Deployment.CreationTimestamp.Time
-	}
+	latest := w.Object.GetCreationTimestamp().Time
 	for _, pod := range w.Pods {
 		if at := cluster.Condition(c.PodObject(pod), v1.PodReady).LastTransitionTime.Time; at.After(latest) {
 			latest = at

@@ -70,7 +70,7 @@ func disksOf(view *cluster.View, namespace string) []Disk {
 
 func newDisk(view *cluster.View, volume *topology.Volume) Disk {
 	d := Disk{
-		PV: volume.Name, Class: volume.Class, Driver: volume.Driver, Bytes: capacityOf(view.VolumeObject(volume.Name)),
+		PV: volume.Name, Class: volume.Class, Driver: volume.Driver, Bytes: view.VolumeObject(volume.Name).Spec.Capacity.Storage().Value(),
 		Namespace: volume.Claim.Namespace, PVC: volume.Claim.Name,
 		Zones: append([]string{}, view.NodeZonesOf(volume)...), Local: len(cluster.LocalTo(volume)) > 0,
 	}
@@ -145,10 +145,9 @@ func withPod(view *cluster.View, pod *topology.Pod, d Disk) (DiskState, string) 
 		return NoSpareNode, "no other node could run pod " + pod.Name
 	case runs(view, pod):
 		return InUse, ""
+	case pod.Node == "" && !view.Schedulable(pod):
+		return Stranded, "no node can run pod " + pod.Name
 	case pod.Node == "":
-		if _, ready := view.NodesNear(pod); !slices.ContainsFunc(ready, view.WhatIf().Fit(pod).Allows) {
-			return Stranded, "no node can run pod " + pod.Name
-		}
 		return Waiting, "pod " + pod.Name + " is not scheduled yet"
 	case (node == nil || !node.Ready) && view.Stranded(pod):
 		return Stranded, "node " + pod.Node + " is down, and no other node can take over"

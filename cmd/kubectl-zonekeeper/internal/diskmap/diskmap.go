@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
@@ -98,7 +96,7 @@ func New(view *cluster.View, filter Filter) (Map, error) {
 		zone.Nodes = append(zone.Nodes, Node{Name: node.Name, State: stateOf(node)})
 	}
 
-	m := Map{Zones: []Zone{}, NotChecked: notChecked(view.Inventory)}
+	m := Map{Zones: []Zone{}, NotChecked: notChecked(view)}
 	for _, zone := range slices.SortedFunc(maps.Values(zones), compareZones) {
 		slices.SortFunc(zone.Nodes, func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
 		for i := range zone.Nodes {
@@ -177,7 +175,7 @@ func distinct(disks []Disk) []Disk {
 	return slices.CompactFunc(disks, func(a, b Disk) bool { return a.PV == b.PV })
 }
 
-func notChecked(inv *inventory.Inventory) []string {
+func notChecked(view *cluster.View) []string {
 	gaps := []string{}
 	for _, k := range []struct {
 		kind inventory.Kind
@@ -188,13 +186,9 @@ func notChecked(inv *inventory.Inventory) []string {
 		{inventory.Attachment, "VolumeAttachments (the Nodes' status stands in for them)"},
 		{inventory.Registration, "CSINodes (where drivers run, and attach limits)"},
 	} {
-		if why, missing := inv.Missing[k.kind]; missing {
+		if why := view.WhyNotAll(k.kind); why != "" {
 			gaps = append(gaps, k.what+": "+why)
-		} else if only, confined := inv.Confined[k.kind]; confined {
-			gaps = append(gaps, k.what+": you may list them only in namespace "+only)
 		}
 	}
 	return gaps
 }
-
-func capacityOf(pv *v1.PersistentVolume) int64 { return pv.Spec.Capacity.Storage().Value() }

@@ -297,11 +297,7 @@ func (p *Printer) marked(disks []diskmap.Disk) {
 		for ; n < len(disks) && disks[n].Why == first.Why; n++ {
 			names = append(names, claimOf(disks[n]))
 		}
-		text := strings.Join(names[:min(n, named)], ", ")
-		if n > named {
-			text += fmt.Sprintf(" and %d more", n-named)
-		}
-		p.hanging(line{{" ", ""}, marks()[rank(first)].span, {" ", ""}}, text+": "+first.Why)
+		p.hanging(line{{" ", ""}, marks()[rank(first)].span, {" ", ""}}, firstFew(names, named)+": "+first.Why)
 		disks = disks[n:]
 	}
 }

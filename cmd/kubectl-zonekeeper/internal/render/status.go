@@ -36,16 +36,16 @@ func (p *Printer) Status(r status.Report) {
 		}
 		p.Line("")
 	}
-	verdict := map[status.Result]string{
+	summary := map[status.Result]string{
 		status.OK:      "Nothing is wrong.",
 		status.Unknown: "Whether csi-zonekeeper runs cannot be told.",
 		status.Warning: fmt.Sprintf("No errors, %s.", english.Count(r.Count(status.Warning), "warning")),
 		status.Error:   fmt.Sprintf("%s, %s.", english.Count(r.Count(status.Error), "error"), english.Count(r.Count(status.Warning), "warning")),
 	}[r.Result]
 	if n := r.Count(status.Unknown); n > 0 && r.Result != status.Unknown {
-		verdict = strings.Replace(verdict, "is wrong", "was found wrong", 1) + " " + english.Count(n, "check") + " could not be made."
+		summary = strings.Replace(summary, "is wrong", "was found wrong", 1) + " " + english.Count(n, "check") + " could not be made."
 	}
-	p.hanging(line{markOf(r.Result), {" ", ""}}, verdict)
+	p.hanging(line{markOf(r.Result), {" ", ""}}, summary)
 }
 
 func (p *Printer) heading(text string) {

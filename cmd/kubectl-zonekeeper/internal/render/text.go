@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"text/tabwriter"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -102,7 +103,7 @@ func (p *Printer) finding(f diagnose.Finding, full bool) {
 	// A single pod is named already if it is the subject, or the thing explained.
 	named := len(f.Pods) == 1 && (full || f.Pods[0] == f.Namespace+"/"+strings.TrimPrefix(f.Subject, "pod/"))
 	if shared := f.Namespace == "" && len(f.Pods) > 1; (f.Severity == diagnose.Down || shared) && len(f.Pods) > 0 && !named {
-		p.Line("%sPods: %s%s", indent, strings.Join(f.Pods[:min(len(f.Pods), most)], ", "), more(len(f.Pods)))
+		p.Line("%sPods: %s", indent, firstFew(f.Pods, most))
 	}
 	for i, fix := range f.Fixes {
 		label := "Fix:"
@@ -124,11 +125,29 @@ func (p *Printer) finding(f diagnose.Finding, full bool) {
 	}
 }
 
-func more(n int) string {
-	if n <= most {
-		return ""
+// firstFew joins some names, and counts the rest.
+func firstFew(names []string, limit int) string {
+	if len(names) <= limit {
+		return strings.Join(names, ", ")
 	}
-	return fmt.Sprintf(" and %d more", n-most)
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:limit], ", "), len(names)-limit)
+}
+
+// verdict is a line about one pod or disk.
+type verdict struct {
+	name string
+	word span
+	why  string
+}
+
+func (p *Printer) verdicts(all []verdict) {
+	width := 0
+	for _, v := range all {
+		width = max(width, len(Safe(v.name)))
+	}
+	for _, v := range all {
+		p.tagged(fmt.Sprintf("  %-*s  ", width, Safe(v.name)), v.word.colour, fmt.Sprintf("%-7s", v.word.text), "  "+v.why)
+	}
 }
 
 // fix puts each command on a line of its own, to be copied whole.
@@ -171,17 +190,16 @@ func (p *Printer) gaps(gaps []diagnose.Gap) {
 
 // Audit writes the answer of check.
 func (p *Printer) Audit(audit diagnose.Audit) {
-	rows := [][]string{{"ZONE", "NODES", "READY", "DISKS", "WORKLOADS"}}
+	table := tabwriter.NewWriter(p.out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "ZONE\tNODES\tREADY\tDISKS\tWORKLOADS")
 	for _, line := range audit.Zones {
 		zone := "(none)"
 		if line.Zone != nil {
 			zone = cmp.Or(*line.Zone, `""`)
 		}
-		rows = append(rows, []string{zone, fmt.Sprint(line.Nodes), fmt.Sprint(line.ReadyNodes), fmt.Sprint(line.Disks), fmt.Sprint(line.Workloads)})
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\n", Safe(zone), line.Nodes, line.ReadyNodes, line.Disks, line.Workloads)
 	}
-	for _, row := range aligned(rows) {
-		p.Line("%s", strings.Join(row, "  "))
-	}
+	_ = table.Flush() // As with every line, there is nobody to tell.
 	p.findings(audit.Findings, false)
 	p.gaps(audit.NotChecked)
 
@@ -205,23 +223,6 @@ func (p *Printer) Audit(audit diagnose.Audit) {
 	default:
 		p.tagged("", green, "HEALTHY", ": nothing is down or at risk in "+scope+".")
 	}
-}
-
-// aligned pads the cells of each column to one width.
-func aligned(rows [][]string) [][]string {
-	widths := map[int]int{}
-	for _, row := range rows {
-		for i := range row {
-			row[i] = Safe(row[i])
-			widths[i] = max(widths[i], len(row[i]))
-		}
-	}
-	for _, row := range rows {
-		for i := range row {
-			row[i] = fmt.Sprintf("%-*s", widths[i], row[i])
-		}
-	}
-	return rows
 }
 
 // Plan writes the answer of plan.
@@ -262,16 +263,13 @@ func (p *Printer) idleDisks(disks []diagnose.IdleDisk) {
 		return
 	}
 	p.Line("No node could reach these disks afterwards:")
-	rows := make([][]string, len(disks))
+	rows := make([]verdict, len(disks))
 	for i, disk := range disks {
-		rows[i] = []string{"PV " + disk.Volume}
-		if disk.Claim != "" {
-			rows[i] = []string{"PVC " + disk.Namespace + "/" + disk.Claim}
+		if rows[i] = (verdict{"PV " + disk.Volume, span{"STRANDED", red}, disk.Reason}); disk.Claim != "" {
+			rows[i].name = "PVC " + disk.Namespace + "/" + disk.Claim
 		}
 	}
-	for i, row := range aligned(rows) {
-		p.tagged("  "+row[0]+"  ", red, "STRANDED", "  "+disks[i].Reason)
-	}
+	p.verdicts(rows)
 	p.Line("")
 }
 
@@ -290,12 +288,9 @@ func (p *Printer) podPlans(pods []diagnose.PodPlan) {
 	if len(pods) == 0 {
 		p.Line("  No pod with a disk is there.")
 	}
-	rows := make([][]string, len(pods))
+	rows := make([]verdict, len(pods))
 	for i, pod := range pods {
-		rows[i] = []string{pod.Namespace + "/" + pod.Name}
-	}
-	for i, row := range aligned(rows) {
-		pod, c := pods[i], red
+		c := red
 		if pod.Recovers {
 			c = green
 		}
@@ -303,6 +298,7 @@ func (p *Printer) podPlans(pods []diagnose.PodPlan) {
 		if pod.To != "" && pod.Verdict == evacuation.Moves {
 			reasons = append([]string{"to " + pod.To}, reasons...)
 		}
-		p.tagged("  "+row[0]+"  ", c, fmt.Sprintf("%-7s", strings.ToUpper(string(pod.Verdict))), "  "+strings.Join(reasons, "; "))
+		rows[i] = verdict{pod.Namespace + "/" + pod.Name, span{strings.ToUpper(string(pod.Verdict)), c}, strings.Join(reasons, "; ")}
 	}
+	p.verdicts(rows)
 }
