@@ -93,7 +93,7 @@ type link struct {
 	changed  chan struct{}
 }
 
-// status is how one watch, or the probe, fares.
+// status is that of one watch, or of the probe.
 type status struct {
 	link    *link
 	doing   string

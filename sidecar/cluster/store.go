@@ -162,7 +162,7 @@ func (s *store) startWatch(ctx context.Context, options metav1.ListOptions) (wat
 	return relay, nil
 }
 
-// report notes how a watch fares. One that is too old to resume says nothing about the link.
+// report notes whether a watch works. One that is too old to resume says nothing about the link.
 func (s *store) report(err error) {
 	if !apierrors.IsResourceExpired(err) {
 		s.status.setFailure(err)
@@ -187,7 +187,7 @@ func (s *store) Replace(items []any, _ string) error {
 	listed := make(map[types.NamespacedName]bool, len(items))
 	for _, item := range items {
 		cut := trim(item)
-		// Most objects are as they were, and then neither readers nor handlers need be troubled.
+		// Most objects are as they were, and then there is no lock to take and no handler to call.
 		if !reflect.DeepEqual(s.known[cut.key], cut.object) {
 			changes = append(changes, change{key: cut.key, after: cut.object})
 		}

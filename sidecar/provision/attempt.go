@@ -46,7 +46,7 @@ func (a *attempt) stuck() bool {
 	return a.route.pinned != nil && (a.failures >= stuckFailures || time.Since(a.firstCall) >= stuckAfter)
 }
 
-// abandonedFor reports whether an operator has sent the claim elsewhere, and so vouches that the attempt made no disk:
+// abandonedFor reports whether an operator has sent the claim elsewhere, and so confirms that the attempt made no disk:
 // by naming another zone and removing the record, or through another replica, which has then recorded that zone.
 func (a *attempt) abandonedFor(claim *topology.Claim) bool {
 	requested, named := claim.Annotations[placement.ZoneAnnotation]

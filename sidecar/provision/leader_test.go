@@ -40,7 +40,7 @@ func attachmentOn(node string) *storagev1.VolumeAttachment {
 	}}
 }
 
-func TestOnlyTheDriversRefusalOfAnAttachCastsDoubtOnItsZone(t *testing.T) {
+func TestAnAttachThatTheGuardHoldsIsNoZoneMismatch(t *testing.T) {
 	for name, wantEvents := range map[string]int{"driver": 1, "guard": 0} {
 		pinned(t, func(r *rig) {
 			detaching := attachmentOn("a")

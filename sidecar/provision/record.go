@@ -106,12 +106,12 @@ func (p *Provisioner) decide(decide func(*topology.Snapshot)) {
 func (t *tracker) next(snapshot *topology.Snapshot, c *call, confirmed bool) step {
 	t.lock.Lock()
 	defer t.lock.Unlock()
-	informed := c.Request
-	informed.Recall = func(uid types.UID) placement.Memory { return t.claims[uid].memory(snapshot.ClaimByUID(uid)) }
+	request := c.Request
+	request.Recall = func(uid types.UID) placement.Memory { return t.claims[uid].memory(snapshot.ClaimByUID(uid)) }
 	claim := newest(c.Claim, snapshot.ClaimByUID(c.Claim.UID))
-	claim = cmp.Or(informed.Recall(claim.UID).Newer, claim)
-	informed.Claim = claim
-	decision := placement.Decide(snapshot, informed)
+	claim = cmp.Or(request.Recall(claim.UID).Newer, claim)
+	request.Claim = claim
+	decision := placement.Decide(snapshot, request)
 
 	for _, related := range append(decision.Siblings, claim) {
 		if state := t.claims[related.UID]; state != nil && state.assumed != nil {

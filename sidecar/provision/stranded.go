@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// strandedDelay lets the scheduler take most pods off our hands.
+	// strandedDelay leaves time for the scheduler, which places most pods.
 	strandedDelay  = 3 * time.Second
 	strandedPeriod = 15 * time.Second
 )

@@ -93,7 +93,7 @@ func (t *tracker) attemptOf(name string) attempt {
 }
 
 // retry sends a call where its unfinished predecessor went, even if the claim is gone or the policy has changed. A retry
-// in another zone makes a second disk. It leaves alone what we have never had a hand in.
+// in another zone makes a second disk. Outside pin, it leaves alone a call that was never pinned.
 func (t *tracker) retry(c *call) (route, bool) {
 	t.lock.Lock()
 	defer t.lock.Unlock()

@@ -93,7 +93,7 @@ func (d *decider) suitableNodes(zone string, likely *topology.Node) (node *topol
 		if likely != nil && (likely == d.chosenNode() || d.profile.Site(likely.Labels) == "") {
 			return likely, suitable
 		}
-		// A site is small and dear, so only a pod that can run nowhere else in the zone gets its disk there.
+		// A site is small and costly, so only a pod that can run nowhere else in the zone gets its disk there.
 		regular := slices.DeleteFunc(slices.Clone(suitable), func(n *topology.Node) bool { return d.profile.Site(n.Labels) != "" })
 		return cmp.Or(fit.Best(regular), fit.Best(suitable), suitable[0]), suitable
 	}

@@ -15,7 +15,7 @@ func NeedsSelectedNode(snapshot *topology.Snapshot, claim *topology.Claim) bool 
 		!slices.ContainsFunc(snapshot.PodsUsing(claim), func(p *topology.Pod) bool { return p.Node == "" && willRun(p) })
 }
 
-// NodeToSelect returns a node of a Pin's zone to select in the scheduler's stead, or nil if the provisioner would accept none.
+// NodeToSelect returns a node of a Pin's zone to select in place of the scheduler, or nil if the provisioner would accept none.
 func (d Decision) NodeToSelect(class *topology.Class) *topology.Node {
 	for _, node := range sitesLast(d.profile, d.zones.Nodes()[d.Zone]) {
 		if d.zones.NodeTerm(node) != nil && class.Admits(node.Labels) {

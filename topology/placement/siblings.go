@@ -92,7 +92,7 @@ func (d *decider) affectedPods() []*topology.Pod {
 	return pods
 }
 
-// claimsOf returns the claims for which a pod's disks are made: its own, or a populator's in their stead.
+// claimsOf returns the claims for which a pod's disks are made: its own, or a populator's prime claims.
 func (d *decider) claimsOf(pod *topology.Pod) []*topology.Claim {
 	claims := d.snapshot.ClaimsOf(pod)
 	for i, claim := range claims {
