@@ -61,12 +61,12 @@ It changes nothing. The exit status is 0 if nothing is wrong, also with warnings
 	return cmd
 }
 
-func (s *source) kubectl(words ...string) string {
-	quoted := []string{"kubectl"}
-	for _, word := range words {
-		quoted = append(quoted, diagnose.Quote(word))
+func (s *source) kubectl(format string, values ...string) string {
+	var quoted []any
+	for _, value := range values {
+		quoted = append(quoted, diagnose.Quote(value))
 	}
-	return strings.Join(append(quoted, s.clusterFlags()...), " ")
+	return strings.Join(append([]string{"kubectl", fmt.Sprintf(format, quoted...)}, s.clusterFlags()...), " ")
 }
 
 func (s *source) authorizer() (status.Authorizer, error) {

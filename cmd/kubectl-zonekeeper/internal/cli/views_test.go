@@ -63,17 +63,18 @@ func TestStatus(t *testing.T) {
 		says string
 		exit int
 	}{
-		"healthy":        {nil, "", "", 0},
-		"bypassed":       {[]string{"--csi-address=/csi/zonekeeper.sock", "--csi-address=/csi/csi.sock"}, "call-path:error class-policy:error", "straight to the driver", 1},
-		"not installed":  {[]string{"name: csi-zonekeeper,", "name: other,"}, "call-path:info class-policy:error installed:error", "not pinned", 1},
-		"no leader":      {[]string{"name: csi-zonekeeper-ebs", "name: other-ebs"}, "leader:error", "nothing fails over", 1},
+		"healthy":       {nil, "", "", 0},
+		"bypassed":      {[]string{"--csi-address=/csi/zonekeeper.sock", "--csi-address=/csi/csi.sock"}, "call-path:error class-policy:error", "straight to the driver", 1},
+		"not installed": {[]string{"name: csi-zonekeeper,", "name: other,"}, "call-path:info class-policy:error installed:error", "not pinned", 1},
+		"no leader": {[]string{"name: csi-zonekeeper-ebs", "name: other-ebs"}, "leader:error",
+			"nothing fails over.The log says why:kubectl logs ebs-csi-controller-7c9b-a1x2z -n kube-system -c csi-zonekeeper\n", 1},
 		"a stale leader": {[]string{"a1x2z_1", "gone_1"}, "leader:warning", "does not run", 0},
 		"no election":    {[]string{", --leader-election", ""}, "leader:error", "each acts as the leader", 1},
 		"dry run":        {[]string{"--leader-election", "--leader-election, --dry-run"}, "flags:warning class-policy:error", "--dry-run", 1},
 		"a bad key":      {[]string{"placement: pin", "placement: pinned"}, "class-policy:error", `unknown value "pinned"`, 1},
 		"one replica crashes": {
 			[]string{"*containers}, status: {", "*containers}, status: {containerStatuses: [{name: csi-zonekeeper, state: {waiting: {reason: CrashLoopBackOff}}}], "},
-			"replicas:warning", "CrashLoopBackOff", 0,
+			"replicas:warning", "CrashLoopBackOff.kubectl describe pod ebs-csi-controller-7c9b-b1x2z -n kube-system\n", 0,
 		},
 		"both on one node": {[]string{"node-4, serviceAccountName", "node-1, serviceAccountName"}, "controller-survives:warning", "Every csi-attacher", 0},
 		"and they stay there": {
@@ -102,7 +103,7 @@ func TestStatus(t *testing.T) {
 				said string
 			)
 			for _, c := range slices.Concat(report.Drivers[0].Checks, report.Drivers[0].Classes[0].Checks, report.Cluster) {
-				if said += c.Message + c.Hint + "\n"; c.Result != status.OK && c.Result != status.Unknown {
+				if said += c.Message + c.Hint + c.Command + "\n"; c.Result != status.OK && c.Result != status.Unknown {
 					got = append(got, fmt.Sprintf("%s:%s", c.ID, c.Result))
 				}
 			}

@@ -143,10 +143,10 @@ func (s subject) replicas() []Check {
 			if c.Result = Warning; len(in.ready) == 0 {
 				c.Result = Error
 			}
-			c = c.fix("Look at the workload:", s.Command("describe", in.all[0].Workload, "-n", in.all[0].Pod.Namespace))
+			c = c.fix("Look at the workload:", s.Command("describe %s -n %s", in.all[0].Workload, in.all[0].Pod.Namespace))
 			if i := slices.IndexFunc(in.all, func(r *controller.Replica) bool { return !r.SidecarRuns() }); i >= 0 {
 				pod := in.all[i].Pod
-				c = c.fix(fmt.Sprintf("Pod %s %s.", pod.Name, in.all[i].Fault(csipod.ContainerName)), s.Command("describe", "pod", pod.Name, "-n", pod.Namespace))
+				c = c.fix(fmt.Sprintf("Pod %s %s.", pod.Name, in.all[i].Fault(csipod.ContainerName)), s.Command("describe pod %s -n %s", pod.Name, pod.Namespace))
 			}
 		}
 		checks = append(checks, c)
@@ -188,7 +188,7 @@ func (s subject) leaders() []Check {
 			checks = append(checks, check(Leader, Unknown, "The leader cannot be told: its Lease is not in the input."))
 		case elects:
 			checks = append(checks, check(Leader, Error, "No replica holds the Lease, so nothing fails over.").
-				fix("The log says why:", s.Command("logs", ready[0].Pod.Name, "-n", ready[0].Pod.Namespace, "-c", csipod.ContainerName)))
+				fix("The log says why:", s.Command("logs %s -n %s -c %s", ready[0].Pod.Name, ready[0].Pod.Namespace, csipod.ContainerName)))
 		}
 	}
 	return checks

@@ -96,8 +96,8 @@ type Input struct {
 	Drivers []string
 	// Authorizer is nil for a dump.
 	Authorizer Authorizer
-	// Command joins words into a kubectl command for the same cluster, quoting them.
-	Command func(words ...string) string
+	// Command returns a kubectl command for the same cluster, with each value quoted.
+	Command func(format string, values ...string) string
 }
 
 // New makes the report. Only the Authorizer does I/O.
@@ -166,17 +166,17 @@ func nodeChecks(in Input, controllers *controller.Controllers) []Check {
 			continue
 		}
 		u, unattended := controllers.Unattended(node.Name)
-		switch describe := in.Command("describe", "node", node.Name); {
+		switch describe := in.Command("describe node %s", node.Name); {
 		case unattended && u.Phase == controller.Emptied:
 			checks = append(checks, check(UnattendedFailover, Warning, "%s", u.Summary).fix("Repair and reboot the machine, or delete the Node.", ""))
 		case unattended:
 			checks = append(checks, check(UnattendedFailover, Error, "%s", u.Summary).fix("Its Events say more:", describe))
 		case evacuation.Tainted(node):
 			checks = append(checks, check(NodeFenced, Warning, "%s.", fenced(in.View.NodeObject(node.Name))).
-				fix("After the repair:", in.Command("zonekeeper", "unfence", node.Name)))
+				fix("After the repair:", in.Command("zonekeeper unfence %s", node.Name)))
 		case evacuation.StateOf(node) == evacuation.Unfenced && len(in.View.AttachmentsOn(node.Name)) > 0:
 			checks = append(checks, check(NodeNotReady, Error, "%s is not Ready and has disks attached, and no failover has begun.", node.Name).
-				fix("See what fencing it would do:", in.Command("zonekeeper", "plan", node.Name)))
+				fix("See what fencing it would do:", in.Command("zonekeeper plan %s", node.Name)))
 		}
 	}
 	return checks
