@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
@@ -52,6 +53,9 @@ type workload struct {
 	// drivers is empty if nothing says which driver it serves.
 	drivers []string
 }
+
+// New finds the controllers.
+func New(view *cluster.View) *Controllers { return Find(view.Inventory, view.Snapshot()) }
 
 // Find reads the controllers off an inventory and its snapshot.
 func Find(inv *inventory.Inventory, snapshot *topology.Snapshot) *Controllers {
