@@ -157,7 +157,7 @@ func (f *fenceCommand) run(ctx context.Context, args []string) error {
 	// A closed pipe or terminal must not end the command between the two taints either.
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	defer stop()
-	if err := target.Apply(ctx, cluster.Snapshot(), controller.Find(inv, cluster.Snapshot()).Any(), record); err != nil || f.timeout <= 0 {
+	if err := target.Apply(ctx, cluster.Snapshot(), controller.New(cluster.View).Any(), record); err != nil || f.timeout <= 0 {
 		return err
 	}
 	following, cancel := context.WithTimeout(ctx, f.timeout)
