@@ -21,6 +21,8 @@ type row struct {
 	baseline string
 	// phase, if not 0, is how long after a round of pod garbage collection every taint comes.
 	phase time.Duration
+	// recheck, if not 0, is how often Kubernetes looks for attachments that have gone, in place of once a minute.
+	recheck time.Duration
 	// once limits the row to one trial.
 	once bool
 	// maxDetached is the target in detaches, and maxRunning as a share of tuned stock's time. Zero is no target.
@@ -38,6 +40,8 @@ func allRows() []row {
 		{name: "32", volumes: 32, effect: noExecute, latency: time.Second, maxDetached: 1.3, maxRunning: 0.6},
 		{name: "32-terminating", volumes: 32, effect: noExecute, latency: time.Second, terminating: true, maxDetached: 1.3, maxRunning: 0.7},
 		{name: "128", volumes: 128, effect: noExecute, latency: time.Second, maxDetached: 2, maxRunning: 0.85, maxFreed: 2.5},
+		// Kubernetes then makes the attachments again in every trial, and not in one of four.
+		{name: "128-recheck", volumes: 128, effect: noExecute, latency: time.Second, recheck: 3 * time.Second, baseline: "128", maxFreed: 2.5},
 		// Garbage collection and eviction then both delete the same pods by name.
 		{name: "128-terminating", volumes: 128, effect: noExecute, latency: time.Second, terminating: true, phase: gcPeriod - time.Second},
 		{name: "128-noschedule", volumes: 128, effect: corev1.TaintEffectNoSchedule, latency: time.Second, baseline: "128", maxDetached: 2.5, maxRunning: 0.5},

@@ -51,6 +51,9 @@ func (c *cell) run(t testbed.T, bed *testbed.Bed) {
 		flags.SchedulerArgs = []string{fmt.Sprint("--kube-api-qps=", c.rate), fmt.Sprint("--kube-api-burst=", 2*c.rate)}
 	}
 	flags.ControllerManagerArgs = append([]string{"--vmodule=gc_controller=4"}, flags.SchedulerArgs...)
+	if c.row.recheck > 0 {
+		flags.ControllerManagerArgs = append(flags.ControllerManagerArgs, fmt.Sprint("--attach-detach-reconcile-sync-period=", c.row.recheck))
+	}
 	w := bed.World(t, testbed.Options{Exclusive: true, ControlPlane: flags, Mode: c.arm.mode, Tuned: true})
 	w.Patience = 10 * time.Minute
 	node := w.AddNodes("a0")[0]
