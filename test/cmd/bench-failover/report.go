@@ -57,14 +57,14 @@ func (c *cell) tunedStock(cells []*cell) *cell {
 	return nil
 }
 
-// checkHarm allows for killed replacements only in a row that aims at Kubernetes' own race, and only as many as it kills alone.
+// checkHarm allows for killed replacements only in a row that aims at Kubernetes' own race, whose toll varies by a quarter
+// from run to run. None may follow a delete of ours.
 func (c *cell) checkHarm(stock *cell) (err error) {
-	allowed := 0
-	if c.row.phase != 0 && stock != nil {
-		allowed = stock.killed()
-	}
-	if c.killed() > allowed {
-		err = fmt.Errorf("%s, %s: %d replacement pods were killed, and the target is %d", c.row, c.arm, c.killed(), allowed)
+	switch killed := c.killed(); {
+	case c.sum(func(r result) int { return r.killedAfterUs }) > 0, c.row.phase == 0 && killed > 0:
+		err = fmt.Errorf("%s, %s: %d replacement pods were killed, and not all by Kubernetes' own race", c.row, c.arm, killed)
+	case stock != nil && 2*killed > 3*stock.killed():
+		err = fmt.Errorf("%s, %s: %d replacement pods were killed, and %d under Kubernetes alone", c.row, c.arm, killed, stock.killed())
 	}
 	if c.reattached() > 0 {
 		err = errors.Join(err, fmt.Errorf("%s, %s: %d disks were attached to the dead node again", c.row, c.arm, c.reattached()))
@@ -112,23 +112,20 @@ func (c *cell) sorted(value func(result) float64) []float64 {
 	return values
 }
 
-func (c *cell) killed() (sum int) {
+func (c *cell) sum(value func(result) int) (sum int) {
 	for _, r := range c.results {
-		sum += r.killed
+		sum += value(r)
 	}
 	return sum
 }
+
+func (c *cell) killed() int { return c.sum(func(r result) int { return r.killed }) }
 
 func (c *cell) freed() []float64 {
 	return c.sorted(func(r result) float64 { return r.freed.Seconds() })
 }
 
-func (c *cell) reattached() (sum int) {
-	for _, r := range c.results {
-		sum += r.reattached
-	}
-	return sum
-}
+func (c *cell) reattached() int { return c.sum(func(r result) int { return r.reattached }) }
 
 func median(sorted []float64) float64 { return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -26,8 +27,9 @@ var gcEnd = regexp.MustCompile(`\d\d:\d\d:(\d\d\.\d+) .*GC'ing unscheduled pods`
 // result is one trial.
 type result struct {
 	// last is the time from the taint until the last pod or attachment reached each stage.
-	last   map[timeline.Stage]time.Duration
-	killed int
+	last map[timeline.Stage]time.Duration
+	// killed counts the replacements that were deleted, and killedAfterUs those whose old pod csi-zonekeeper had deleted.
+	killed, killedAfterUs int
 	// remade counts the attachments that Kubernetes made anew on the dead node, for old pods that were still there.
 	remade int
 	// freed is the time until the cloud had no disk on the dead node any more, and reattached how many it put back there.
@@ -70,8 +72,8 @@ func (c *cell) run(t testbed.T, bed *testbed.Bed) {
 		phase, phases = awaitPhase(w, phases)
 		r := c.fence(w, node, line)
 		c.results = append(c.results, r)
-		t.Logf("%s, %s, %4.1f s into the period: disks free %.2f s, attachments gone %.2f s, pods running %.2f s, %d killed, %d attachments made again, %d disks attached again",
-			c.row, c.arm, phase.Seconds(), r.freed.Seconds(), r.last[timeline.Detached].Seconds(), r.last[timeline.Running].Seconds(), r.killed, r.remade, r.reattached)
+		t.Logf("%s, %s, %4.1f s into the period: disks free %.2f s, attachments gone %.2f s, pods running %.2f s, %d killed (%d after our delete), %d attachments made again, %d disks attached again",
+			c.row, c.arm, phase.Seconds(), r.freed.Seconds(), r.last[timeline.Detached].Seconds(), r.last[timeline.Running].Seconds(), r.killed, r.killedAfterUs, r.remade, r.reattached)
 		node.Delete()
 		node = spare
 	}
@@ -152,6 +154,12 @@ func (c *cell) fence(w *testbed.World, node *testbed.Node, line *timeline.Timeli
 	node.WaitDetached()
 
 	r := result{last: map[timeline.Stage]time.Duration{}, killed: len(line.Times(timeline.Killed)), cpu: cpu() - before}
+	for _, request := range w.SidecarRequests() {
+		deleted := request.IsWrite() && request.Object.Resource == "pods" && request.Response.Code == http.StatusOK
+		if deleted && request.Time.After(tainted) && line.WasKilled(request.Object.Name) {
+			r.killedAfterUs++
+		}
+	}
 	r.remade = len(line.Times(timeline.Detached)) - c.row.volumes
 	r.freed, r.reattached = cleanup(w.Cloud, node.Name, tainted)
 	for _, stage := range stages() {

@@ -47,6 +47,7 @@ type Timeline struct {
 
 	mu      sync.Mutex
 	old     map[types.UID]bool
+	killed  []string
 	reached map[Stage]map[types.UID]time.Time
 }
 
@@ -93,6 +94,9 @@ func (l *Timeline) see(object any, gone bool) {
 		if l.old[o.UID] {
 			l.note(o.UID, map[Stage]bool{Marked: going, Deleted: gone})
 		} else {
+			if going {
+				l.killed = append(l.killed, o.Name)
+			}
 			l.note(o.UID, map[Stage]bool{Created: true, Scheduled: o.Spec.NodeName != "", Running: testbed.IsRunning(o), Killed: going})
 		}
 	case *storagev1.VolumeAttachment:
@@ -122,4 +126,11 @@ func (l *Timeline) Times(stage Stage) []time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.SortedFunc(maps.Values(l.reached[stage]), time.Time.Compare)
+}
+
+// WasKilled reports whether a new pod of that name has been deleted.
+func (l *Timeline) WasKilled(pod string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Contains(l.killed, pod)
 }
