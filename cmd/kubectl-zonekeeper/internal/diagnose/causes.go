@@ -118,7 +118,6 @@ func withoutRepeats(findings, others []Finding) []Finding {
 		ToleratesFence: {PodToleratesFence},
 		HasFinalizer:   {PodFinalizer},
 		SharedDisk:     {DiskInUse},
-		NoSpareNode:    {PodInWrongZone, DriverNotOnNode},
 	}
 	return slices.DeleteFunc(findings, func(f Finding) bool {
 		return f.Severity != Down && (down[mention{f.ID, f.Namespace + "/" + f.Subject}] || slices.ContainsFunc(foretells[f.ID], func(id ID) bool {

@@ -65,7 +65,12 @@ func checkWorkload(c *Cluster, w *cluster.Workload) []Finding {
 	}
 	var findings []Finding
 	for _, pod := range w.Pods {
-		findings = append(findings, allOf(lacksStorageOf, storageBlockers, runningPodRisks)(c, pod)...)
+		found := allOf(lacksStorageOf, storageBlockers)(c, pod)
+		// The next failure is of no interest for a pod that is down from this one.
+		if !slices.ContainsFunc(found, func(f Finding) bool { return f.Severity == Down }) {
+			found = append(found, runningPodRisks(c, pod)...)
+		}
+		findings = append(findings, found...)
 	}
 	return append(findings, allOf(firstOf(workloadHeldByMove, missingPods), workloadRisks)(c, w)...)
 }
