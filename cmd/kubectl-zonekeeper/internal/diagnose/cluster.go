@@ -24,7 +24,7 @@ type Cluster struct {
 // New indexes an inventory. The flags, already quoted, are added to every suggested command.
 func New(inv *inventory.Inventory, flags ...string) *Cluster {
 	c := &Cluster{View: cluster.New(inv), shell: shell{flags}}
-	c.controllers = controller.Find(inv, c.Snapshot())
+	c.controllers = controller.New(c.View)
 	c.moves, c.unreadable = move.List(inv)
 	return c
 }

@@ -26,13 +26,14 @@ func Quote(value string) string {
 	return "'" + strings.ReplaceAll(value, "'", `'\''`) + "'"
 }
 
-// kubectl returns a command for the cluster under diagnosis. Every value is quoted.
+// Kubectl returns a command that ends with some flags, which are already quoted. It quotes every value.
+func Kubectl(flags []string, format string, values ...string) string {
+	words := each(values, func(value string) any { return Quote(value) })
+	return strings.Join(append([]string{"kubectl", fmt.Sprintf(format, words...)}, flags...), " ")
+}
+
 func (s shell) kubectl(format string, values ...string) string {
-	words := make([]any, len(values))
-	for i, value := range values {
-		words[i] = Quote(value)
-	}
-	return strings.Join(append([]string{"kubectl", fmt.Sprintf(format, words...)}, s.flags...), " ")
+	return Kubectl(s.flags, format, values...)
 }
 
 // on returns a command about one object, with the given arguments after its name.
