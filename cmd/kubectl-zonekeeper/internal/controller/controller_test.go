@@ -5,11 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"k8s.io/apimachinery/pkg/runtime"
-
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
-	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 const (
@@ -29,7 +27,7 @@ func dials(role, socket string) string {
 
 func pod(name, node, extra string, containers ...string) string {
 	owner, _, _ := strings.Cut(name, "-")
-	return fmt.Sprintf(`{kind: Pod, metadata: {name: %s, namespace: kube-system, ownerReferences: [{kind: StatefulSet, name: %s, controller: true}]},
+	return fmt.Sprintf(`{kind: Pod, metadata: {name: %s, namespace: kube-system, ownerReferences: [{apiVersion: apps/v1, kind: StatefulSet, name: %s, controller: true}]},
   spec: {nodeName: %s, containers: [%s], %s}, status: {phase: Running}}`, name, owner, node, strings.Join(containers, ", "), extra)
 }
 
@@ -58,11 +56,7 @@ func find(t *testing.T, objects ...string) *controller.Driver {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var all []runtime.Object
-	for _, object := range inv.Objects {
-		all = append(all, object)
-	}
-	return controller.Find(inv, topology.NewSnapshot(all...)).Of(driver)
+	return controller.New(cluster.New(inv)).Of(driver)
 }
 
 func TestMode(t *testing.T) {
@@ -127,7 +121,7 @@ func TestSurvives(t *testing.T) {
 		"of which driver?":  {[]string{untouched("disk-0", "a1", forEver), fileDriver}, controller.CannotTell, ""},
 		"known by its name": {[]string{strings.Replace(untouched("disk-0", "a1", forEver), "[--endpoint", "[--name="+driver+", --endpoint", 1), fileDriver}, controller.Dies, ""},
 		"known by its image": {
-			[]string{untouched("disk-0", "a1", forEver), pod("node-1", "a2", nodePath, plugin), fileDriver}, controller.Dies, "",
+			[]string{untouched("disk-0", "a1", forEver), pod("node-1", "a2", nodePath, plugin, "{name: registrar}"), fileDriver}, controller.Dies, "",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

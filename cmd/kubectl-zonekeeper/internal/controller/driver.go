@@ -36,7 +36,7 @@ type Driver struct {
 	// Attaches is false for a driver that needs no csi-attacher.
 	Attaches bool
 	// Replicas is empty for a managed driver, whose pods are not in the cluster.
-	Replicas []*Replica
+	Replicas Replicas
 	// Assumed means that some replica is a proxy that does not show which driver it serves.
 	Assumed bool
 
@@ -66,18 +66,14 @@ func (cs *Controllers) Of(name string) *Driver {
 	return d
 }
 
-func (d *Driver) where(holds func(*Replica) bool) []*Replica {
-	return slices.DeleteFunc(slices.Clone(d.Replicas), func(r *Replica) bool { return !holds(r) })
-}
-
 // Sidecars returns the replicas that have csi-zonekeeper, working or not.
-func (d *Driver) Sidecars() []*Replica {
-	return d.where(func(r *Replica) bool { return r.Sidecar != nil })
+func (d *Driver) Sidecars() Replicas {
+	return d.Replicas.Where(func(r *Replica) bool { return r.Sidecar != nil })
 }
 
 // Mode goes by the pods. Where none has csi-zonekeeper, a held Lease shows one that runs outside the cluster.
 func (d *Driver) Mode() Mode {
-	running := d.where((*Replica).SidecarRuns)
+	running := d.Replicas.Working()
 	proxies := slices.ContainsFunc(running, func(r *Replica) bool { return !r.Sidecar.Standalone() })
 	switch bypasses := d.Bypasses(); {
 	case proxies && len(bypasses) > 0, slices.ContainsFunc(bypasses, Bypass.proxyAwaitsCalls):
@@ -88,9 +84,9 @@ func (d *Driver) Mode() Mode {
 		return Standalone
 	case len(d.Sidecars()) > 0:
 		return Down
-	case len(d.Replicas) == 0 && d.Lease(false) != nil:
+	case len(d.Replicas) == 0 && d.lease(false) != nil:
 		return Proxy
-	case d.Lease(true) != nil:
+	case d.lease(true) != nil:
 		return Standalone
 	case d.all.visible:
 		return Absent
@@ -101,8 +97,8 @@ func (d *Driver) Mode() Mode {
 // Runs reports whether a working csi-zonekeeper can be seen. One that is bypassed still fails over.
 func (d *Driver) Runs() bool { return slices.Contains([]Mode{Proxy, Bypassed, Standalone}, d.Mode()) }
 
-// Lease returns the Lease of csi-zonekeeper's leader in one of the two modes, or nil if none is held.
-func (d *Driver) Lease(standalone bool) *coordinationv1.Lease {
+// lease returns the Lease of csi-zonekeeper's leader in one of the two modes, or nil if none is held.
+func (d *Driver) lease(standalone bool) *coordinationv1.Lease {
 	drivers := []string{d.Name}
 	for _, r := range d.Sidecars() {
 		if standalone && r.Sidecar.Standalone() {
@@ -112,12 +108,18 @@ func (d *Driver) Lease(standalone bool) *coordinationv1.Lease {
 	return d.all.heldLease(config.LeaseName(drivers, standalone))
 }
 
-// Holder returns the replica that holds a Lease, or nil.
-func (d *Driver) Holder(lease *coordinationv1.Lease) *Replica {
-	if holders := d.where(func(r *Replica) bool { return r.Sidecar != nil && r.holds(lease) }); len(holders) > 0 {
-		return holders[0]
+// Leader returns the pod that holds the Lease of one mode, or failing that only the holder's host, or nothing.
+func (d *Driver) Leader(standalone bool) (name string, holder *Replica) {
+	lease := d.lease(standalone)
+	if lease == nil {
+		return "", nil
 	}
-	return nil
+	for _, r := range d.Sidecars() {
+		if r.holds(lease) {
+			return r.Pod.Name, r
+		}
+	}
+	return holderHost(lease), nil
 }
 
 // Bypass is a running CSI sidecar that dials the driver directly.
@@ -147,7 +149,7 @@ func (d *Driver) Bypasses() []Bypass {
 // Proxied names the CSI sidecars that are seen to dial a working csi-zonekeeper.
 func (d *Driver) Proxied() []string {
 	var names []string
-	for _, r := range d.where((*Replica).SidecarRuns) {
+	for _, r := range d.Replicas.Working() {
 		proxied, _ := r.containers.CallPath()
 		for _, c := range proxied {
 			names = append(names, c.Name)
@@ -161,7 +163,7 @@ func (d *Driver) Proxied() []string {
 // and where a proxy and a standalone csi-zonekeeper serve one driver.
 func (d *Driver) Options() []*config.Options {
 	var options []*config.Options
-	for _, r := range slices.Concat(d.where((*Replica).SidecarRuns), d.where(func(r *Replica) bool { return r.Sidecar != nil && !r.SidecarRuns() })) {
+	for _, r := range slices.Concat(d.Replicas.Working(), d.Replicas.Failing()) {
 		options = append(options, &r.Sidecar.Options)
 	}
 	return options
@@ -181,8 +183,10 @@ func (d *Driver) DefaultPlacement() policy.Placement {
 
 // Unattended returns the flags of a working csi-zonekeeper that has --fence-on=unresponsive, or nil.
 func (d *Driver) Unattended() *config.Options {
-	if all := d.where(func(r *Replica) bool { return r.SidecarRuns() && r.Sidecar.Fencing.On.Unresponsive() }); len(all) > 0 {
-		return &all[0].Sidecar.Options
+	for _, r := range d.Replicas.Working() {
+		if r.Sidecar.Fencing.On.Unresponsive() {
+			return &r.Sidecar.Options
+		}
 	}
 	return nil
 }
@@ -201,7 +205,7 @@ func (d *Driver) WhyNotPinning() string {
 	}
 	for _, b := range d.Bypasses() {
 		if b.Role == csipod.Provisioner && d.Runs() {
-			return fmt.Sprintf("In %s -n %s, %s dials the driver directly, so no call of it passes through csi-zonekeeper.", b.Workload, b.Pod.Namespace, b.Container)
+			return fmt.Sprintf("In %s, %s dials the driver directly, so no call of it passes through csi-zonekeeper.", b.Location(), b.Container)
 		}
 	}
 	if slices.ContainsFunc(d.Options(), func(o *config.Options) bool { return o.DryRun && !o.Standalone() }) {
@@ -210,7 +214,7 @@ func (d *Driver) WhyNotPinning() string {
 	return ""
 }
 
-func faults(replicas []*Replica, container func(*Replica) string) string {
+func faults(replicas Replicas, container func(*Replica) string) string {
 	const most = 3
 	var parts []string
 	for _, r := range replicas[:min(len(replicas), most)] {

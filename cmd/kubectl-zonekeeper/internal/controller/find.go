@@ -3,24 +3,22 @@
 package controller
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
@@ -29,63 +27,47 @@ const leaseSlack = 2 * time.Minute
 
 // Controllers is what shows of the CSI drivers' controllers in one inventory.
 type Controllers struct {
-	inventory *inventory.Inventory
-	snapshot  *topology.Snapshot
+	view *cluster.View
 	// attaches has every known driver, and whether its volumes are attached.
 	attaches map[string]bool
 	// workloads groups the replicas, so that what is known of one holds for its siblings.
 	workloads []*workload
-	leases    []*coordinationv1.Lease
-	// images holds the drivers whose node plugin runs an image.
-	images map[string]sets.Set[string]
+	// leases are those that have a holder, other than the nodes'.
+	leases []*coordinationv1.Lease
+	// lastRenewal is that of any Lease. It stands for the present, so that our clock is not compared with the API server's.
+	lastRenewal time.Time
 	// visible is whether a controller pod would show if there were one.
 	visible bool
 	drivers map[string]*Driver
-
-	// nodeLeases holds when each node's Lease was last written, by the clock whose present is leaseClock.
-	nodeLeases map[string]time.Time
-	leaseClock time.Time
-	nodeEvents map[string][]*v1.Event
 }
 
 type workload struct {
-	replicas []*Replica
+	replicas Replicas
 	// drivers is empty if nothing says which driver it serves.
 	drivers []string
 }
 
-// New finds the controllers.
-func New(view *cluster.View) *Controllers { return Find(view.Inventory, view.Snapshot()) }
+// Find is New for an inventory.
+func Find(inv *inventory.Inventory, _ *topology.Snapshot) *Controllers { return New(cluster.New(inv)) }
 
-// Find reads the controllers off an inventory and its snapshot.
-func Find(inv *inventory.Inventory, snapshot *topology.Snapshot) *Controllers {
-	cs := &Controllers{inventory: inv, snapshot: snapshot, images: map[string]sets.Set[string]{}, drivers: map[string]*Driver{}}
-	cs.findDrivers()
-	cs.findHeartbeats()
+// New finds the controllers.
+func New(view *cluster.View) *Controllers {
+	inv := view.Inventory
+	cs := &Controllers{view: view, attaches: findDrivers(view), drivers: map[string]*Driver{}}
 	for lease := range inventory.All[*coordinationv1.Lease](inv) {
 		if lease.Namespace != v1.NamespaceNodeLease && ptr.Deref(lease.Spec.HolderIdentity, "") != "" {
 			cs.leases = append(cs.leases, lease)
 		}
+		if written := fencing.NewLease(lease).Written(); written.After(cs.lastRenewal) {
+			cs.lastRenewal = written
+		}
 	}
-	byName := map[string]*workload{}
-	for pod := range inventory.All[*v1.Pod](inv) {
+	for _, owner := range view.Workloads() {
 		// Drivers run in namespaces that a dump of one application leaves out.
-		cs.visible = cs.visible || pod.Namespace == metav1.NamespaceSystem
-		if !inventory.MentionsCSI(pod) {
-			continue
+		cs.visible = cs.visible || owner.Namespace == metav1.NamespaceSystem && len(owner.Pods) > 0
+		if replicas := replicasOf(view, owner); len(replicas) > 0 {
+			cs.workloads = append(cs.workloads, &workload{replicas, cs.identify(replicas)})
 		}
-		cs.noteNodePlugin(pod)
-		if replica := newReplica(pod, snapshot); replica != nil {
-			key := pod.Namespace + "/" + replica.Workload
-			byName[key] = cmp.Or(byName[key], &workload{})
-			byName[key].replicas = append(byName[key].replicas, replica)
-		}
-	}
-	for _, key := range slices.Sorted(maps.Keys(byName)) {
-		w := byName[key]
-		slices.SortFunc(w.replicas, func(a, b *Replica) int { return cmp.Compare(a.Pod.Name, b.Pod.Name) })
-		w.drivers = cs.identify(w)
-		cs.workloads = append(cs.workloads, w)
 	}
 	cs.identifyTheLast()
 	_, confined := inv.Confined[inventory.Pod]
@@ -93,62 +75,54 @@ func Find(inv *inventory.Inventory, snapshot *topology.Snapshot) *Controllers {
 	return cs
 }
 
-func (cs *Controllers) findDrivers() {
-	cs.attaches = map[string]bool{}
-	for registration := range inventory.All[*storagev1.CSINode](cs.inventory) {
-		for _, driver := range registration.Spec.Drivers {
-			cs.attaches[driver.Name] = true
-		}
+func findDrivers(view *cluster.View) (attaches map[string]bool) {
+	attaches = map[string]bool{}
+	for driver := range view.RegisteredDrivers() {
+		attaches[driver] = true
 	}
-	for volume := range cs.snapshot.Volumes() {
-		cs.attaches[volume.Driver] = true
+	for volume := range view.Volumes() {
+		attaches[volume.Driver] = true
 	}
-	for driver := range inventory.All[*storagev1.CSIDriver](cs.inventory) {
-		cs.attaches[driver.Name] = ptr.Deref(driver.Spec.AttachRequired, true)
+	for driver := range inventory.All[*storagev1.CSIDriver](view.Inventory) {
+		attaches[driver.Name] = ptr.Deref(driver.Spec.AttachRequired, true)
 	}
-	delete(cs.attaches, "")
+	delete(attaches, "")
+	return attaches
 }
 
 // Names returns every driver that has a CSIDriver, a node or a PV, sorted.
 func (cs *Controllers) Names() []string { return slices.Sorted(maps.Keys(cs.attaches)) }
 
-// noteNodePlugin learns a driver's images from its node plugin, which keeps its socket in a folder named after the driver.
-func (cs *Controllers) noteNodePlugin(pod *v1.Pod) {
-	for _, volume := range pod.Spec.Volumes {
-		if volume.HostPath == nil {
-			continue
-		}
-		_, below, _ := strings.Cut(volume.HostPath.Path, "plugins/")
-		driver, _, _ := strings.Cut(below, "/")
-		if _, known := cs.attaches[driver]; !known {
-			continue
-		}
-		for _, c := range pod.Spec.Containers {
-			cs.images[c.Image] = sets.New(driver).Union(cs.images[c.Image])
-		}
-	}
-}
-
 // identify goes by the best evidence that there is. No API object ties a controller pod to its driver.
-func (cs *Controllers) identify(w *workload) []string {
-	for _, r := range w.replicas {
+func (cs *Controllers) identify(replicas Replicas) []string {
+	for _, r := range replicas {
 		if r.Sidecar != nil && len(r.Sidecar.Drivers) > 0 {
 			return r.Sidecar.Drivers
 		}
 	}
 	for _, serves := range []func(r *Replica, driver string) bool{
 		func(r *Replica, driver string) bool { return !r.Pod.Spec.HostNetwork && cs.leads(r, driver) },
-		func(r *Replica, driver string) bool { return r.mentions(driver) },
-		func(r *Replica, driver string) bool { return cs.images[r.driverImage()].Has(driver) },
+		(*Replica).mentions,
+		cs.sharesImageWithNodePlugin,
 		cs.leads, // On the host's network a pod has its node's name, as other drivers' pods there do.
 	} {
 		if drivers := slices.DeleteFunc(cs.Names(), func(driver string) bool {
-			return !slices.ContainsFunc(w.replicas, func(r *Replica) bool { return serves(r, driver) })
+			return !slices.ContainsFunc(replicas, func(r *Replica) bool { return serves(r, driver) })
 		}); len(drivers) > 0 {
 			return drivers
 		}
 	}
 	return nil
+}
+
+func (cs *Controllers) sharesImageWithNodePlugin(r *Replica, driver string) bool {
+	image := r.driverImage()
+	for _, pod := range cs.view.NodePlugin(driver).Pods {
+		if image != "" && slices.ContainsFunc(pod.Spec.Containers, func(c v1.Container) bool { return c.Image == image }) {
+			return true
+		}
+	}
+	return false
 }
 
 // leads reports whether a replica holds the driver's Lease of csi-zonekeeper, of csi-attacher or of csi-provisioner.
@@ -182,7 +156,7 @@ func (cs *Controllers) Any() bool {
 }
 
 func (cs *Controllers) held(lease *coordinationv1.Lease) bool {
-	return lease.Spec.RenewTime != nil && cs.inventory.Now.Sub(lease.Spec.RenewTime.Time) < leaseSlack
+	return lease.Spec.RenewTime != nil && cs.view.Since(lease.Spec.RenewTime.Time) < leaseSlack
 }
 
 // heldLease returns the Lease of that name, in any namespace, unless it has lapsed.
@@ -191,16 +165,4 @@ func (cs *Controllers) heldLease(name string) *coordinationv1.Lease {
 		return cs.leases[i]
 	}
 	return nil
-}
-
-// workloadOf names a pod's controller as kubectl takes it. A Deployment names its ReplicaSets after itself.
-func workloadOf(pod *v1.Pod) string {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil || owner.Kind == "Node" {
-		return "pod/" + pod.Name
-	}
-	if name, hashed := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); hashed {
-		return "deploy/" + name
-	}
-	return strings.Replace(strings.ToLower(owner.Kind), "statefulset", "sts", 1) + "/" + owner.Name
 }

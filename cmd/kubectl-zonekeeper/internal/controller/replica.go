@@ -8,19 +8,21 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 // Replica is a pod with csi-provisioner, csi-attacher or csi-zonekeeper in it.
 type Replica struct {
-	Pod *v1.Pod
-	// Workload is the pod's controller, such as deploy/ebs-csi-controller.
-	Workload string
+	Pod      *v1.Pod
+	Workload *cluster.Workload
 	// Sidecar is nil if the pod has no csi-zonekeeper.
 	Sidecar *Sidecar
 
+	trimmed    *topology.Pod
 	containers csipod.Containers
 	// node is nil if it is not known.
 	node *topology.Node
@@ -34,18 +36,42 @@ type Sidecar struct {
 	FlagError error
 }
 
-func newReplica(pod *v1.Pod, snapshot *topology.Snapshot) *Replica {
-	r := &Replica{Pod: pod, Workload: workloadOf(pod), containers: csipod.Of(&pod.Spec), node: snapshot.Node(pod.Spec.NodeName)}
-	if ours := r.containers.Named(csipod.ContainerName); ours != nil {
-		flags, err := config.Parse(ours.Flags())
-		r.Sidecar = &Sidecar{Options: flags.Options, Image: ours.Image, FlagError: err}
+// Replicas are in the order of their workloads and names.
+type Replicas []*Replica
+
+func replicasOf(view *cluster.View, owner *cluster.Workload) (all Replicas) {
+	for _, trimmed := range owner.Pods {
+		pod := view.PodObject(trimmed)
+		if !inventory.MentionsCSI(pod) || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
+			continue
+		}
+		r := &Replica{Pod: pod, Workload: owner, trimmed: trimmed, containers: csipod.Of(&pod.Spec), node: view.Node(pod.Spec.NodeName)}
+		if ours := r.containers.Named(csipod.ContainerName); ours != nil {
+			flags, err := config.Parse(ours.Flags())
+			r.Sidecar = &Sidecar{Options: flags.Options, Image: ours.Image, FlagError: err}
+		}
+		if r.Sidecar != nil || len(r.callers()) > 0 {
+			all = append(all, r)
+		}
 	}
-	finished := pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
-	if finished || r.Sidecar == nil && len(r.callers()) == 0 {
-		return nil
-	}
-	return r
+	return all
 }
+
+// Where returns the replicas that meet a condition.
+func (rs Replicas) Where(holds func(*Replica) bool) Replicas {
+	return slices.DeleteFunc(slices.Clone(rs), func(r *Replica) bool { return !holds(r) })
+}
+
+// Working returns the replicas that have a csi-zonekeeper that works.
+func (rs Replicas) Working() Replicas { return rs.Where((*Replica).SidecarRuns) }
+
+// Failing returns the replicas that have a csi-zonekeeper that does not work.
+func (rs Replicas) Failing() Replicas {
+	return rs.Where(func(r *Replica) bool { return r.Sidecar != nil && !r.SidecarRuns() })
+}
+
+// Location names the replica's workload, as in "deploy/ebs-csi-controller -n kube-system".
+func (r *Replica) Location() string { return r.Workload.String() + " -n " + r.Pod.Namespace }
 
 // callers are the CSI sidecars whose calls csi-zonekeeper acts on.
 func (r *Replica) callers() csipod.Containers { return r.containers.Where(isCaller) }
@@ -91,9 +117,14 @@ func (r *Replica) attacher() string {
 	return ""
 }
 
-// holds goes by the host name, which starts the identity of every CSI sidecar's elector and of ours.
-func (r *Replica) holds(lease *coordinationv1.Lease) bool {
+// holderHost returns the host name that starts the identity of every CSI sidecar's elector, and of ours.
+func holderHost(lease *coordinationv1.Lease) string {
 	host, _, _ := strings.Cut(*lease.Spec.HolderIdentity, "_")
+	return host
+}
+
+func (r *Replica) holds(lease *coordinationv1.Lease) bool {
+	host := holderHost(lease)
 	if r.Pod.Spec.HostNetwork && lease.Namespace == r.Pod.Namespace && host != r.Pod.Name {
 		// The CSI sidecars put dashes for dots, and a host's name may lack the domain of its node's.
 		short, _, _ := strings.Cut(r.Pod.Spec.NodeName, ".")

@@ -1,13 +1,12 @@
 package controller
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
@@ -40,14 +39,14 @@ type Survival struct {
 	Tolerates bool
 }
 
-// Attachers returns the replicas that have a csi-attacher, working or not.
-func (d *Driver) Attachers() []*Replica {
-	return d.where(func(r *Replica) bool { return r.attacher() != "" && !d.Assumed })
+// attachers returns the replicas that have a csi-attacher, working or not.
+func (d *Driver) attachers() Replicas {
+	return d.Replicas.Where(func(r *Replica) bool { return r.attacher() != "" && !d.Assumed })
 }
 
 // AttachersDown says in a sentence that csi-attachers can be seen and that none works, or is empty.
 func (d *Driver) AttachersDown() string {
-	attachers := d.Attachers()
+	attachers := d.attachers()
 	if len(attachers) == 0 || slices.ContainsFunc(attachers, attacherRuns) {
 		return ""
 	}
@@ -58,7 +57,7 @@ func attacherRuns(r *Replica) bool { return r.Fault(r.attacher()) == "" }
 
 // Survives says what becomes of csi-attacher if the nodes die and are fenced.
 func (d *Driver) Survives(lost ...string) Survival {
-	attachers := d.Attachers()
+	attachers := d.attachers()
 	isLost := func(r *Replica) bool { return slices.Contains(lost, r.Pod.Spec.NodeName) }
 	switch {
 	case !d.Attaches, slices.ContainsFunc(attachers, func(r *Replica) bool { return attacherRuns(r) && !isLost(r) }):
@@ -67,7 +66,7 @@ func (d *Driver) Survives(lost ...string) Survival {
 		return Survival{Verdict: CannotTell}
 	}
 	result := Survival{Verdict: Dies, Why: d.AttachersDown(), Replica: attachers[0]}
-	for _, r := range d.where(func(r *Replica) bool { return r.attacher() != "" && isLost(r) }) {
+	for _, r := range attachers.Where(isLost) {
 		if result = d.afterLossOf(r, lost); result.Verdict == Restarts {
 			break
 		}
@@ -75,16 +74,20 @@ func (d *Driver) Survives(lost ...string) Survival {
 	return result
 }
 
+// EvictedAfter returns how long a pod stays on a node that has died and is fenced, and false if for ever.
+func EvictedAfter(tolerations []v1.Toleration) (time.Duration, bool) {
+	return fencing.ToleratedFor(tolerations, evacuation.Taint(v1.TaintEffectNoExecute), v1.Taint{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute})
+}
+
 func (d *Driver) afterLossOf(r *Replica, lost []string) Survival {
 	subject := fmt.Sprintf("The only csi-attacher of %s is on %s, in pod %s/%s. If that node dies, the pod", d.Name, r.Pod.Spec.NodeName, r.Pod.Namespace, r.Pod.Name)
-	if len(d.where(func(other *Replica) bool { return other.attacher() != "" && attacherRuns(other) })) > 1 {
+	if len(d.attachers().Where(attacherRuns)) > 1 {
 		subject = fmt.Sprintf("Every csi-attacher of %s is lost with %s. Pod %s/%s", d.Name, strings.Join(lost[:min(len(lost), 3)], ", "), r.Pod.Namespace, r.Pod.Name)
 	}
 	const consequence = ". Without a csi-attacher, no disk is detached or attached."
-	delay, evicted := fencing.ToleratedFor(r.Pod.Spec.Tolerations,
-		evacuation.Taint(v1.TaintEffectNoExecute), v1.Taint{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute})
+	delay, evicted := EvictedAfter(r.Pod.Spec.Tolerations)
 	switch {
-	case !evacuation.Replaced(topology.NewPod(r.Pod)):
+	case !evacuation.Replaced(r.trimmed):
 		return Survival{Dies, subject + " has no owner that would replace it on another node" + consequence, r, false}
 	case !evicted:
 		return Survival{Dies, subject + " never moves, since it tolerates the taints of a dead node" + consequence, r, true}
@@ -97,20 +100,20 @@ func (d *Driver) afterLossOf(r *Replica, lost []string) Survival {
 }
 
 func (d *Driver) fitsElsewhere(r *Replica, lost []string) bool {
-	snapshot := d.all.snapshot
-	world := snapshot.WhatIf()
+	view := d.all.view
+	world := view.WhatIf()
 	for _, node := range lost {
-		for _, pod := range snapshot.PodsOn(node) {
+		for _, pod := range view.PodsOn(node) {
 			world.Move(pod, nil)
 		}
 	}
-	fit := world.Fit(cmp.Or(snapshot.Pod(types.NamespacedName{Namespace: r.Pod.Namespace, Name: r.Pod.Name}), topology.NewPod(r.Pod)))
-	return slices.ContainsFunc(snapshot.Nodes(), func(n *topology.Node) bool { return !slices.Contains(lost, n.Name) && fit.Allows(n) })
+	fit := world.Fit(r.trimmed)
+	return slices.ContainsFunc(view.Nodes(), func(n *topology.Node) bool { return !slices.Contains(lost, n.Name) && fit.Allows(n) })
 }
 
 // SurvivesItsNode is Survives for the worst single node: the one that runs every working csi-attacher, if one does.
 func (d *Driver) SurvivesItsNode() Survival {
-	if running := d.where(func(r *Replica) bool { return r.attacher() != "" && attacherRuns(r) }); len(running) > 0 {
+	if running := d.attachers().Where(attacherRuns); len(running) > 0 {
 		return d.Survives(running[0].Pod.Spec.NodeName)
 	}
 	return d.Survives()

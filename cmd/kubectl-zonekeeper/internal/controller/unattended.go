@@ -3,13 +3,12 @@ package controller
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
+	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
@@ -43,19 +42,22 @@ type Unattended struct {
 
 // Unattended returns the unattended failover that a node is in, if any.
 func (cs *Controllers) Unattended(name string) (Unattended, bool) {
-	node := cs.snapshot.Node(name)
+	node := cs.view.Node(name)
 	if record, found := fencing.RecordOf(node); found {
 		return cs.recorded(node, record), true
 	}
-	written, leased := cs.nodeLeases[name]
-	silence := cs.leaseClock.Sub(written).Round(time.Second)
+	written := cs.view.NodeLease(name).Written()
+	if written.IsZero() || node == nil || evacuation.Tainted(node) {
+		return Unattended{}, false
+	}
+	silence := cs.lastRenewal.Sub(written).Round(time.Second)
 	// Only csi-zonekeeper knows that the kubelet's port is silent too, and says so in an Event.
 	warned := cs.eventSince(written, name, fencing.NodeUnresponsive) != nil
-	if !leased || node == nil || evacuation.Tainted(node) || !warned && silence < fencing.MinUnresponsiveAfter {
+	if !warned && silence < fencing.MinUnresponsiveAfter {
 		return Unattended{}, false
 	}
 	drivers, limit := cs.unattendedDrivers()
-	u := Unattended{Phase: Overdue, Pods: fencing.OptIns(cs.snapshot, drivers, node, cs.snapshot.PodsOn(name))}
+	u := Unattended{Phase: Overdue, Pods: fencing.OptIns(cs.view.Snapshot(), drivers, node, cs.view.PodsOn(name))}
 	if len(u.Pods) == 0 || len(drivers) == 0 && !warned {
 		return Unattended{}, false
 	}
@@ -77,11 +79,8 @@ func (cs *Controllers) Unattended(name string) (Unattended, bool) {
 	case silence > limit+actingTime:
 		u.Summary += "The time for an unattended failover has passed, and none has begun."
 	default:
-		if len(moving) > 3 {
-			moving = append(moving[:2], fmt.Sprintf("%d more pods", len(moving)-2))
-		}
 		u.Phase, u.Remaining = CountingDown, max(time.Second, limit-silence)
-		u.Summary += fmt.Sprintf("Unattended failover is counting down: unless %s, it moves %s in about %s.", unless, strings.Join(moving, ", "), u.Remaining)
+		u.Summary += fmt.Sprintf("Unattended failover is counting down: unless %s, it moves %s in about %s.", unless, english.List(moving), u.Remaining)
 	}
 	return u, true
 }
@@ -97,7 +96,7 @@ func (cs *Controllers) unattendedDrivers() (drivers []string, limit time.Duratio
 }
 
 func (cs *Controllers) recorded(node *topology.Node, record fencing.Record) Unattended {
-	if leaving := record.Leaving(cs.snapshot, node); len(leaving) > 0 {
+	if leaving := record.Leaving(cs.view.Snapshot(), node); len(leaving) > 0 {
 		return Unattended{Phase: FailingOver, Summary: fmt.Sprintf(
 			"Unattended failover is moving the disks of %s. Still to be detached: %d of %d.", node.Name, len(leaving), len(record.Disks))}
 	}
@@ -106,40 +105,12 @@ func (cs *Controllers) recorded(node *topology.Node, record fencing.Record) Unat
 		node.Name, fencing.UnresponsiveKey)}
 }
 
-// findHeartbeats dates the Leases by the API server's clock, so that no two clocks are compared: the newest write to
-// any Lease stands for the present. kubectl's output lacks those dates, and there the holders' own must do.
-func (cs *Controllers) findHeartbeats() {
-	cs.nodeLeases, cs.nodeEvents = map[string]time.Time{}, map[string][]*v1.Event{}
-	for lease := range inventory.All[*coordinationv1.Lease](cs.inventory) {
-		if lease.Spec.RenewTime == nil {
-			continue
-		}
-		var written time.Time
-		for _, entry := range lease.ManagedFields {
-			if entry.Time != nil && entry.Time.After(written) {
-				written = entry.Time.Time
-			}
-		}
-		if written = cmp.Or(written, lease.Spec.RenewTime.Time); written.After(cs.leaseClock) {
-			cs.leaseClock = written
-		}
-		if lease.Namespace == v1.NamespaceNodeLease {
-			cs.nodeLeases[lease.Name] = written
-		}
-	}
-	for event := range inventory.All[*v1.Event](cs.inventory) {
-		if about := event.InvolvedObject; about.Kind == string(inventory.Node) {
-			cs.nodeEvents[about.Name] = append(cs.nodeEvents[about.Name], event)
-		}
-	}
-}
-
 // eventSince returns a node's last Event with a reason, if that came after a moment.
-func (cs *Controllers) eventSince(moment time.Time, node, reason string) (last *v1.Event) {
-	for _, event := range cs.nodeEvents[node] {
-		if event.Reason == reason && event.LastTimestamp.After(moment) {
-			last, moment = event, event.LastTimestamp.Time
+func (cs *Controllers) eventSince(moment time.Time, node, reason string) *v1.Event {
+	for _, event := range cs.view.Events(cs.view.NodeObject(node)) {
+		if event.Reason == reason && cluster.LastSeen(event).After(moment) {
+			return event
 		}
 	}
-	return last
+	return nil
 }

@@ -53,7 +53,7 @@ func (s subject) class(class *topology.Class) Class {
 		add(Error, "Its disks are not pinned. %s", why)
 	}
 	switch profile := policy.ProfileOf(s.Name); {
-	case !optsIn(p) || s.Mode() == controller.Unknown:
+	case !optsIn(p.Failover) || s.Mode() == controller.Unknown:
 	case !profile.DetachIsFence():
 		add(Error, "It gets no unattended failover: a detach of this driver is not known to stop a machine from writing.")
 	case profile.TakesOverByForce(class.Parameters):
@@ -64,14 +64,14 @@ func (s subject) class(class *topology.Class) Class {
 	return c
 }
 
-func optsIn(p policy.Policy) bool {
-	return p.Failover == policy.FailoverAuto || p.Failover == policy.FailoverAutoAudit
+func optsIn(failover policy.Failover) bool {
+	return failover == policy.FailoverAuto || failover == policy.FailoverAutoAudit
 }
 
 func (s subject) unattended(o *config.Options) Check {
 	var names []string
 	for _, class := range s.classes() {
-		if optsIn(policy.Policy{Failover: class.Failover}) {
+		if optsIn(class.Failover) {
 			names = append(names, class.Name)
 		}
 	}

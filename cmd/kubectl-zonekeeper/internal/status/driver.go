@@ -22,18 +22,16 @@ type subject struct {
 }
 
 func (s subject) report() Driver {
-	d := Driver{Name: s.Name, Mode: s.Mode(), Versions: s.versions(), Leaders: []string{}, Classes: s.classes()}
-	for _, installation := range s.installations() {
-		d.Replicas, d.ReadyReplicas = d.Replicas+installation.wanted, d.ReadyReplicas+len(installation.ready)
+	d := Driver{Name: s.Name, Mode: s.Mode(), Versions: s.versions(), ReadyReplicas: len(s.Replicas.Working()), Leaders: []string{}, Classes: s.classes()}
+	for _, replicas := range s.installations() {
+		d.Replicas += wanted(replicas)
 	}
 	for _, standalone := range []bool{false, true} {
-		if leader, _ := s.leader(standalone); leader != "" {
+		if leader, _ := s.Leader(standalone); leader != "" {
 			d.Leaders = append(d.Leaders, leader)
 		}
 	}
-	for _, checks := range []func() []Check{s.callPath, s.version, s.flags, s.replicas, s.leaders, s.permissions, s.survival, s.failover} {
-		d.Checks = append(d.Checks, checks()...)
-	}
+	d.Checks = slices.Concat(s.callPath(), version(d.Versions), s.flags(), s.replicas(), s.leaders(), s.permissions(), s.survival(), s.failover())
 	return d
 }
 
@@ -53,7 +51,7 @@ func (s subject) callPath() []Check {
 	case len(s.Sidecars()) == 0:
 		c = check(CallPath, Unknown, "A proxy holds this driver's Lease, but its pod is not in the input, so what passes through it cannot be told.")
 	case s.Assumed:
-		c = check(CallPath, Unknown, "%s has csi-zonekeeper, but nothing shows which driver it serves.", where(s.Sidecars()[0]))
+		c = check(CallPath, Unknown, "%s has csi-zonekeeper, but nothing shows which driver it serves.", s.Sidecars()[0].Location())
 	case len(proxied) == 0:
 		c = check(CallPath, Unknown, "The pod's spec does not show which socket the CSI sidecars dial.")
 	default:
@@ -74,7 +72,7 @@ func (s subject) bypasses() []Check {
 		}
 		if names.Len() > 0 {
 			checks = append(checks, check(CallPath, Error, "In %s, the calls of %s go straight to the driver, so %s.",
-				where(workload[0]), english.List(sets.List(names)), english.List(sets.List(losses))).
+				workload[0].Location(), english.List(sets.List(names)), english.List(sets.List(losses))).
 				fix("An upgrade of the driver may have undone the injection. Run kubectl zonekeeper inject on its manifest again, and apply that.", ""))
 		}
 	}
@@ -91,8 +89,8 @@ func (s subject) versions() []string {
 	return sets.List(versions)
 }
 
-func (s subject) version() []Check {
-	switch versions := s.versions(); len(versions) {
+func version(versions []string) []Check {
+	switch len(versions) {
 	case 0:
 		return nil
 	case 1:
@@ -104,49 +102,38 @@ func (s subject) version() []Check {
 
 func (s subject) flags() []Check {
 	var checks []Check
-	for _, in := range s.installations() {
+	for _, replicas := range s.installations() {
 		// A newer csi-zonekeeper may have flags that this plugin does not know. One that refuses its flags does not run.
-		if r := in.all[0]; r.Sidecar.FlagError != nil {
-			checks = append(checks, check(Flags, Warning, "This plugin cannot read all the flags in %s, so what follows may be wrong: %v", where(r), r.Sidecar.FlagError))
+		if r := replicas[0]; r.Sidecar.FlagError != nil {
+			checks = append(checks, check(Flags, Warning, "This plugin cannot read all the flags in %s, so what follows may be wrong: %v", r.Location(), r.Sidecar.FlagError))
 		} else if r.Sidecar.DryRun {
-			checks = append(checks, check(Flags, Warning, "It runs with --dry-run in %s, and so only reports what it would do.", where(r)))
+			checks = append(checks, check(Flags, Warning, "It runs with --dry-run in %s, and so only reports what it would do.", r.Location()))
 		}
 	}
 	return checks
 }
 
-// installation is the replicas of one workload that have csi-zonekeeper.
-type installation struct {
-	all, ready []*controller.Replica
-	wanted     int
-}
+// installations returns the replicas that have csi-zonekeeper, workload by workload.
+func (s subject) installations() []controller.Replicas { return byWorkload(s.Sidecars()) }
 
-func (s subject) installations() []installation {
-	var all []installation
-	for _, replicas := range byWorkload(s.Sidecars()) {
-		in := installation{all: replicas, ready: slices.DeleteFunc(slices.Clone(replicas), func(r *controller.Replica) bool { return !r.SidecarRuns() })}
-		in.wanted = len(replicas)
-		kind, name, _ := strings.Cut(replicas[0].Workload, "/")
-		if workload := s.View.Workload(kind, replicas[0].Pod.Namespace, name); workload != nil && workload.Replicas() > 0 {
-			in.wanted = max(workload.Replicas(), len(in.ready))
-		}
-		all = append(all, in)
-	}
-	return all
+// wanted returns how many replicas a workload should have.
+func wanted(replicas controller.Replicas) int {
+	return max(cmp.Or(replicas[0].Workload.Replicas(), len(replicas)), len(replicas.Working()))
 }
 
 func (s subject) replicas() []Check {
 	var checks []Check
-	for _, in := range s.installations() {
-		c := check(Replicas, OK, "Replicas ready in %s: %d of %d.", where(in.all[0]), len(in.ready), in.wanted)
-		if len(in.ready) < in.wanted {
-			if c.Result = Warning; len(in.ready) == 0 {
+	for _, replicas := range s.installations() {
+		first, ready := replicas[0], len(replicas.Working())
+		c := check(Replicas, OK, "Replicas ready in %s: %d of %d.", first.Location(), ready, wanted(replicas))
+		if ready < wanted(replicas) {
+			if c.Result = Warning; ready == 0 {
 				c.Result = Error
 			}
-			c = c.fix("Look at the workload:", s.Command("describe %s -n %s", in.all[0].Workload, in.all[0].Pod.Namespace))
-			if i := slices.IndexFunc(in.all, func(r *controller.Replica) bool { return !r.SidecarRuns() }); i >= 0 {
-				pod := in.all[i].Pod
-				c = c.fix(fmt.Sprintf("Pod %s %s.", pod.Name, in.all[i].Fault(csipod.ContainerName)), s.Command("describe pod %s -n %s", pod.Name, pod.Namespace))
+			c = c.fix("Look at the workload:", s.Command("describe %s -n %s", first.Workload.String(), first.Pod.Namespace))
+			if failing := replicas.Failing(); len(failing) > 0 {
+				pod := failing[0].Pod
+				c = c.fix(fmt.Sprintf("Pod %s %s.", pod.Name, failing[0].Fault(csipod.ContainerName)), s.Command("describe pod %s -n %s", pod.Name, pod.Namespace))
 			}
 		}
 		checks = append(checks, c)
@@ -154,25 +141,12 @@ func (s subject) replicas() []Check {
 	return checks
 }
 
-// leader returns the pod that holds the Lease of one mode, or failing that the holder's host.
-func (s subject) leader(standalone bool) (string, *controller.Replica) {
-	lease := s.Lease(standalone)
-	if lease == nil {
-		return "", nil
-	}
-	if r := s.Holder(lease); r != nil {
-		return r.Pod.Name, r
-	}
-	host, _, _ := strings.Cut(*lease.Spec.HolderIdentity, "_")
-	return host, nil
-}
-
 func (s subject) leaders() []Check {
 	var checks []Check
 	for _, standalone := range []bool{false, true} {
-		ready := slices.DeleteFunc(s.Sidecars(), func(r *controller.Replica) bool { return !r.SidecarRuns() || r.Sidecar.Standalone() != standalone })
+		ready := s.Replicas.Working().Where(func(r *controller.Replica) bool { return r.Sidecar.Standalone() == standalone })
 		elects := len(ready) > 0 && ready[0].Sidecar.LeaderElection
-		switch name, holder := s.leader(standalone); {
+		switch name, holder := s.Leader(standalone); {
 		case len(ready) > 1 && !elects:
 			checks = append(checks, check(Leader, Error, "%d replicas run without leader election, and each acts as the leader.", len(ready)).
 				fix("Add --leader-election to the csi-zonekeeper container.", ""))
@@ -232,14 +206,12 @@ func (s subject) failover() []Check {
 	return checks
 }
 
-func byWorkload(replicas []*controller.Replica) (groups [][]*controller.Replica) {
+func byWorkload(replicas controller.Replicas) (groups []controller.Replicas) {
 	for i, r := range replicas {
-		if i == 0 || where(r) != where(replicas[i-1]) {
+		if i == 0 || r.Workload != replicas[i-1].Workload {
 			groups = append(groups, nil)
 		}
 		groups[len(groups)-1] = append(groups[len(groups)-1], r)
 	}
 	return groups
 }
-
-func where(r *controller.Replica) string { return r.Workload + " -n " + r.Pod.Namespace }

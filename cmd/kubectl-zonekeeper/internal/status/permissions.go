@@ -19,8 +19,8 @@ type Authorizer func(authorizationv1.SubjectAccessReviewSpec) (bool, error)
 
 func (s subject) permissions() []Check {
 	var checks []Check
-	for _, in := range s.installations() {
-		checks = append(checks, s.permissionsOf(in.all[0])...)
+	for _, replicas := range s.installations() {
+		checks = append(checks, s.permissionsOf(replicas[0])...)
 	}
 	return checks
 }

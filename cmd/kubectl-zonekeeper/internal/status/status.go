@@ -102,7 +102,7 @@ type Input struct {
 
 // New makes the report. Only the Authorizer does I/O.
 func New(in Input) (Report, error) {
-	controllers := controller.Find(in.View.Inventory, in.View.Snapshot())
+	controllers := controller.New(in.View)
 	names := controllers.Names()
 	for _, name := range in.Drivers {
 		if !slices.Contains(names, name) {
