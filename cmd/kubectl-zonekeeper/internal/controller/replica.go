@@ -137,7 +137,7 @@ func (r *Replica) holds(lease *coordinationv1.Lease) bool {
 func (r *Replica) mentions(driver string) bool {
 	return slices.ContainsFunc(r.containers, func(c *csipod.Container) bool {
 		return slices.ContainsFunc(c.Words(), func(word string) bool { return word == driver || strings.HasSuffix(word, "="+driver) }) ||
-			slices.ContainsFunc(c.Env, func(v csipod.EnvVar) bool { return v.Value == driver })
+			slices.ContainsFunc(c.Env, func(v v1.EnvVar) bool { return v.Value == driver })
 	})
 }
 

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 // variable matches Kubernetes' $(NAME) and, for scripts, the shell's ${NAME} and $NAME.
@@ -14,36 +16,21 @@ var variable = regexp.MustCompile(`\$(\([^()]*\)|\{\w+\}|\w+)`)
 
 // Container has only the fields that are read here, so that a placeholder elsewhere in a manifest does no harm.
 type Container struct {
-	Name       string   `yaml:"name"`
-	Image      string   `yaml:"image"`
-	WorkingDir string   `yaml:"workingDir"`
-	Command    []string `yaml:"command"`
-	Args       []string `yaml:"args"`
-	Env        []EnvVar `yaml:"env"`
-	Mounts     []Mount  `yaml:"volumeMounts"`
+	Name         string               `json:"name"`
+	Image        string               `json:"image"`
+	WorkingDir   string               `json:"workingDir"`
+	Command      []string             `json:"command"`
+	Args         []string             `json:"args"`
+	Env          []corev1.EnvVar      `json:"env"`
+	VolumeMounts []corev1.VolumeMount `json:"volumeMounts"`
 
-	Role Role `yaml:"-"`
-}
-
-// EnvVar is an environment variable. Its value is unknown if ValueFrom is set.
-type EnvVar struct {
-	Name      string `yaml:"name"`
-	Value     string `yaml:"value"`
-	ValueFrom any    `yaml:"valueFrom"`
-}
-
-// Mount is a volume mount.
-type Mount struct {
-	Volume      string `yaml:"name"`
-	Path        string `yaml:"mountPath"`
-	SubPath     string `yaml:"subPath"`
-	SubPathExpr string `yaml:"subPathExpr"`
+	Role Role `json:"-"`
 }
 
 // MountOf returns the innermost mount that holds a file, and the file's path within that mount.
-func (c *Container) MountOf(file string) (found Mount, inside string, ok bool) {
-	for _, m := range c.Mounts {
-		dir := strings.TrimSuffix(path.Join("/", m.Path), "/") + "/"
+func (c *Container) MountOf(file string) (found corev1.VolumeMount, inside string, ok bool) {
+	for _, m := range c.VolumeMounts {
+		dir := strings.TrimSuffix(path.Join("/", m.MountPath), "/") + "/"
 		if rest, holds := strings.CutPrefix(file+"/", dir); holds && (!ok || len(rest) <= len(inside)) {
 			found, inside, ok = m, strings.TrimSuffix(rest, "/"), true
 		}

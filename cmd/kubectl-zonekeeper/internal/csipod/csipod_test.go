@@ -51,7 +51,7 @@ func FuzzSocketAddress(f *testing.F) {
 		f.Add(address, "/", "sub")
 	}
 	f.Fuzz(func(t *testing.T, address, mountPath, subPath string) {
-		c := &Container{Mounts: []Mount{{Volume: "v", Path: mountPath, SubPath: subPath}}}
+		c := &Container{VolumeMounts: []corev1.VolumeMount{{Name: "v", MountPath: mountPath, SubPath: subPath}}}
 		s, err := c.SocketAt(address)
 		if err != nil {
 			return

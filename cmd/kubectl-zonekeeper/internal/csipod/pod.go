@@ -20,16 +20,9 @@ func Of(spec *corev1.PodSpec) Containers {
 		if i < len(spec.InitContainers) && (given.RestartPolicy == nil || *given.RestartPolicy != corev1.ContainerRestartPolicyAlways) {
 			continue
 		}
-		c := &Container{Name: given.Name, Image: given.Image, WorkingDir: given.WorkingDir, Command: given.Command, Args: given.Args}
-		for _, v := range given.Env {
-			variable := EnvVar{Name: v.Name, Value: v.Value}
-			if v.ValueFrom != nil {
-				variable.ValueFrom = v.ValueFrom
-			}
-			c.Env = append(c.Env, variable)
-		}
-		for _, m := range given.VolumeMounts {
-			c.Mounts = append(c.Mounts, Mount{Volume: m.Name, Path: m.MountPath, SubPath: m.SubPath, SubPathExpr: m.SubPathExpr})
+		c := &Container{
+			Name: given.Name, Image: given.Image, WorkingDir: given.WorkingDir,
+			Command: given.Command, Args: given.Args, Env: given.Env, VolumeMounts: given.VolumeMounts,
 		}
 		c.Role = c.GuessRole()
 		all = append(all, c)
@@ -79,7 +72,7 @@ func (cs Containers) CallPath() (proxied, bypassing Containers) {
 func (cs Containers) Driver(s Socket) *Container {
 	var driver *Container
 	for _, c := range cs {
-		mounts := slices.ContainsFunc(c.Mounts, func(m Mount) bool { return m.Volume == s.Volume })
+		mounts := slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == s.Volume })
 		if mounts && c.Role == NoRole && c.Name != ContainerName && !c.isHelper() && (driver == nil || !driver.declaresEndpoint() && c.declaresEndpoint()) {
 			driver = c
 		}

@@ -45,7 +45,7 @@ func (c *Container) SocketAt(address string) (Socket, error) {
 	case m.SubPathExpr != "":
 		return Socket{}, fmt.Errorf("%s is mounted with subPathExpr, which is known only at run time", file)
 	}
-	return Socket{m.Volume, path.Join(m.SubPath, inside)}, nil
+	return Socket{m.Name, path.Join(m.SubPath, inside)}, nil
 }
 
 // SocketOf resolves the value of AddressFlag or ListenFlag.
@@ -65,10 +65,10 @@ func (c *Container) Dials(s Socket) bool {
 
 // PathTo returns the path under which the container reaches a socket.
 func (c *Container) PathTo(s Socket) (string, error) {
-	for _, m := range c.Mounts {
+	for _, m := range c.VolumeMounts {
 		inside := strings.TrimPrefix(path.Join("/", s.File), path.Join("/", m.SubPath))
-		file := path.Join("/", m.Path, inside)
-		if _, err := csisocket.Path(file); err != nil && m.Volume == s.Volume {
+		file := path.Join("/", m.MountPath, inside)
+		if _, err := csisocket.Path(file); err != nil && m.Name == s.Volume {
 			return "", err
 		}
 		if reached, err := c.SocketAt(file); err == nil && reached == s {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
@@ -15,7 +16,7 @@ import (
 type container struct {
 	*csipod.Container
 	node     *yaml.Node
-	security securityContext
+	security corev1.SecurityContext
 	// unedited is the container as it was read. blankArgs is its args, if they were there but null or empty.
 	unedited  csipod.Container
 	blankArgs *yaml.Node
@@ -29,7 +30,7 @@ func newContainer(object manifest.Object, node *yaml.Node) (*container, error) {
 	}
 	c.reread()
 	if c.unedited = *c.Container; len(c.Args) == 0 {
-		c.blankArgs = manifest.Get(node, "args")
+		c.blankArgs = yaml.CopyYNode(manifest.Get(node, "args"))
 	}
 	return c, err
 }
@@ -80,7 +81,7 @@ func (c *container) appendArg(text string) {
 		c.insertAfter(len(c.Words())-1, text)
 		return
 	}
-	manifest.Set(c.node, "args", manifest.NewSequence(manifest.NewString(text)))
+	manifest.Set(c.node, "args", yaml.NewListRNode(text).YNode())
 	c.reread()
 }
 

@@ -30,14 +30,14 @@ type flagEdit struct {
 
 // inject edits the stream's controllers, and returns what it did to each and the roles that they need.
 func inject(stream *manifest.Stream, o *options, r *report) ([]*injection, grants, error) {
-	workloads, err := findWorkloads(stream, o.workload)
+	neighbours := findWorkloads(stream)
+	workloads, err := chooseWorkloads(neighbours, o.workload)
 	if err == nil {
 		err = o.checkContainers(workloads)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	neighbours, _ := findWorkloads(stream, "")
 	var injections []*injection
 	roles := grants{}
 	for _, w := range workloads {
@@ -151,7 +151,7 @@ func (in *injection) redirect(c *container, proxy csipod.Socket) error {
 		in.report.notef("%s: now dials %s", c.Name, address)
 	}
 	if c.Role == csipod.Attacher && in.changeAttacherLimits {
-		return in.tuneAttacher(c)
+		return in.tune(c, attacherTooOld, attacherLimits...)
 	}
 	return nil
 }

@@ -226,7 +226,7 @@ func TestErrorsNameTheCauseAndTheFix(t *testing.T) {
 		"only the file":      {in: with(anAttacher + "args: [--csi-address=/f], volumeMounts: [{name: s, mountPath: /f, subPath: csi.sock}]"), want: `"a"|directory`},
 		"a bare script":      {in: with(anAttacher + "command: [sh, -c, run], " + mounted), option: "--address=a=/csi/csi.sock", want: `"a"|script|--role a=none`},
 		"a long path":        {in: strings.ReplaceAll(plain, "/csi", "/"+strings.Repeat("x", 95)), want: `"p"|107 bytes`},
-		"wrong type":         {in: "a: 1\n---\n" + with("name: x, args: oops"), want: "\"x\": line 14: the value `oops` is of the wrong type (str)"},
+		"wrong type":         {in: "a: 1\n---\n" + with("name: x, args: oops"), want: "\"x\": line 14: args is of the wrong type (string)"},
 		"one name twice":     {in: with(aProvisioner), want: `two containers are named "p"`},
 		"our name is taken":  {in: with("name: csi-zonekeeper"), want: "rename or remove"},
 		"two users":          {in: controller("", aDriver, aProvisioner+", securityContext: {runAsUser: 1}", anAttacher+dials+", securityContext: {runAsUser: 2}"), want: `"p"|"a"|--role a=none`},

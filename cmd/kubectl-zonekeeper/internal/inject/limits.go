@@ -41,10 +41,6 @@ func (l limit) fastEnough(value float64) bool {
 	return value >= float64(l.wanted) || value < 0 // To client-go, a negative rate is no limit.
 }
 
-func (in *injection) tuneAttacher(c *container) error {
-	return in.tune(c, attacherTooOld, attacherLimits...)
-}
-
 func (in *injection) tuneDriver(driver *csipod.Container) error {
 	if driver == nil || !strings.Contains(driver.ImageName(), "gcp-compute-persistent-disk-csi-driver") &&
 		!strings.HasSuffix(strings.Join(driver.Command, " "), "gce-pd-csi-driver") {

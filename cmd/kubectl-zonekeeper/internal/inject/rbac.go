@@ -125,7 +125,7 @@ func put(stream *manifest.Stream, object *yaml.Node) {
 
 // revoke removes the roles and bindings that inject added, but for those that a remaining sidecar uses.
 func revoke(stream *manifest.Stream, r *report) {
-	workloads, _ := findWorkloads(stream, "")
+	workloads := findWorkloads(stream)
 	for _, object := range stream.Objects() {
 		if manifest.Get(object.Node, "metadata", "labels", injectedKey) == nil || !strings.Contains(object.Kind, "Role") {
 			continue

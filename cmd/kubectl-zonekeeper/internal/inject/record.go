@@ -87,7 +87,7 @@ func (rec *record) restoreFlags(c *container, r *report) {
 func (rec *record) noteBlank(field string, n *yaml.Node) {
 	switch {
 	case n == nil || len(n.Content) > 0:
-	case manifest.IsNull(n):
+	case yaml.IsYNodeTaggedNull(n):
 		rec.Blank[field] = blankNull
 	default:
 		rec.Blank[field] = blankEmpty
@@ -111,11 +111,11 @@ func (rec *record) write(w *workload) error {
 	holder := w.template
 	for _, key := range []string{"metadata", "annotations"} {
 		n := manifest.Get(holder, key)
-		if n != nil && n.Kind != yaml.MappingNode && !manifest.IsNull(n) {
+		if n != nil && n.Kind != yaml.MappingNode && !yaml.IsYNodeTaggedNull(n) {
 			return fmt.Errorf("the pod's %s must be a mapping", key)
 		}
-		if rec.noteBlank(key, n); n == nil || manifest.IsNull(n) {
-			n = manifest.NewMapping()
+		if rec.noteBlank(key, n); n == nil || yaml.IsYNodeTaggedNull(n) {
+			n = &yaml.Node{Kind: yaml.MappingNode}
 			manifest.Set(holder, key, n)
 		}
 		holder = n

@@ -82,7 +82,7 @@ func shareSockets(spec *corev1.Container, model *csipod.Container, driver, proxy
 
 func shareMount(spec *corev1.Container, model *csipod.Container, file string, readOnly bool) bool {
 	m, _, ok := model.MountOf(file)
-	shared := corev1.VolumeMount{Name: m.Volume, MountPath: path.Join("/", m.Path), SubPath: m.SubPath, ReadOnly: readOnly}
+	shared := corev1.VolumeMount{Name: m.Name, MountPath: path.Join("/", m.MountPath), SubPath: m.SubPath, ReadOnly: readOnly}
 	if ok && !slices.ContainsFunc(spec.VolumeMounts, func(v corev1.VolumeMount) bool { return v.MountPath == shared.MountPath }) {
 		spec.VolumeMounts = append(spec.VolumeMounts, shared)
 	}
@@ -137,7 +137,7 @@ func (in *injection) upgrade(sidecar *container) {
 	}
 	manifest.Set(probe, "service", manifest.NewString(readyService))
 	in.report.notef("%s: is now Ready only once it has its rights and a CSI sidecar has called it", sidecar.Name)
-	if added := manifest.Get(sidecar.node, "securityContext", "capabilities", "add"); slices.Equal(sidecar.security.Capabilities.Add, []string{dacOverride}) {
+	if added := manifest.Get(sidecar.node, "securityContext", "capabilities", "add"); len(manifest.Items(added)) == 1 && added.Content[0].Value == dacOverride {
 		added.Content = slices.Insert(added.Content, 0, manifest.NewString(chown))
 	}
 	if in.workload.mayShareNodePorts() {

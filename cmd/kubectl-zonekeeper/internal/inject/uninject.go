@@ -11,7 +11,7 @@ import (
 )
 
 func uninject(stream *manifest.Stream, name string, r *report) error {
-	workloads, err := findWorkloads(stream, name)
+	workloads, err := chooseWorkloads(findWorkloads(stream), name)
 	if err != nil {
 		return err
 	}

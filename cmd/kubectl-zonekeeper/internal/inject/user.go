@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
 )
@@ -21,18 +22,6 @@ const (
 	chown       = "CHOWN"
 )
 
-type securityContext struct {
-	User         *int64                 `yaml:"runAsUser"`
-	Group        *int64                 `yaml:"runAsGroup"`
-	NonRoot      *bool                  `yaml:"runAsNonRoot"`
-	Privileged   bool                   `yaml:"privileged"`
-	SELinux      *corev1.SELinuxOptions `yaml:"seLinuxOptions"`
-	Capabilities struct {
-		Add  []string `yaml:"add"`
-		Drop []string `yaml:"drop"`
-	} `yaml:"capabilities"`
-}
-
 // user is whom a container runs as.
 type user struct {
 	id, group *int64 // nil if left to the image or to admission
@@ -44,15 +33,16 @@ type user struct {
 
 func (w *workload) userOf(c *csipod.Container) user {
 	own, pod := w.container(c.Name).security, w.pod.SecurityContext
-	u := user{id: cmp.Or(own.User, pod.User), group: cmp.Or(own.Group, pod.Group)}
-	if u.root = !*cmp.Or(own.NonRoot, pod.NonRoot, new(false)); u.id != nil {
+	u := user{id: cmp.Or(own.RunAsUser, pod.RunAsUser), group: cmp.Or(own.RunAsGroup, pod.RunAsGroup)}
+	if u.root = !ptr.Deref(cmp.Or(own.RunAsNonRoot, pod.RunAsNonRoot), false); u.id != nil {
 		u.root = *u.id == 0
 	}
-	overrides := func(name string) bool {
-		return strings.EqualFold(name, "ALL") || strings.HasSuffix(strings.ToUpper(name), dacOverride)
+	overrides := func(name corev1.Capability) bool {
+		return strings.EqualFold(string(name), "ALL") || strings.HasSuffix(strings.ToUpper(string(name)), dacOverride)
 	}
+	capabilities := ptr.Deref(own.Capabilities, corev1.Capabilities{})
 	u.opensAnything = u.root &&
-		(own.Privileged || slices.ContainsFunc(own.Capabilities.Add, overrides) || !slices.ContainsFunc(own.Capabilities.Drop, overrides))
+		(ptr.Deref(own.Privileged, false) || slices.ContainsFunc(capabilities.Add, overrides) || !slices.ContainsFunc(capabilities.Drop, overrides))
 	return u
 }
 
@@ -104,7 +94,7 @@ func (w *workload) restrict(clients csipod.Containers, driver *csipod.Container,
 	}
 	context := &corev1.SecurityContext{
 		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-		SELinuxOptions:           w.container(model.Name).security.SELinux,
+		SELinuxOptions:           w.container(model.Name).security.SELinuxOptions,
 		RunAsUser:                u.id,
 		RunAsGroup:               u.group,
 		RunAsNonRoot:             new(!u.root),

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
@@ -27,25 +28,30 @@ type workload struct {
 
 // podSpec has just the fields that we read, so that a placeholder or a future field elsewhere does no harm.
 type podSpec struct {
-	HostNetwork        bool            `yaml:"hostNetwork"`
-	ServiceAccountName string          `yaml:"serviceAccountName"`
-	ServiceAccount     string          `yaml:"serviceAccount"`
-	MountToken         *bool           `yaml:"automountServiceAccountToken"`
-	SecurityContext    securityContext `yaml:"securityContext"`
+	HostNetwork        bool   `json:"hostNetwork"`
+	ServiceAccountName string `json:"serviceAccountName"`
+	ServiceAccount     string `json:"serviceAccount"`
+	MountToken         *bool  `json:"automountServiceAccountToken"`
+	// SecurityContext has a container's type, for the fields that a container inherits.
+	SecurityContext corev1.SecurityContext `json:"securityContext"`
 }
 
-// findWorkloads returns the stream's workloads, or only those with a name.
-func findWorkloads(stream *manifest.Stream, name string) ([]*workload, error) {
-	var workloads []*workload
+func findWorkloads(stream *manifest.Stream) (workloads []*workload) {
 	for _, object := range stream.Objects() {
-		if w := newWorkload(object); w != nil && (name == "" || name == w.Name()) {
+		if w := newWorkload(object); w != nil {
 			workloads = append(workloads, w)
 		}
 	}
-	if name != "" && len(workloads) == 0 {
+	return workloads
+}
+
+// chooseWorkloads returns those with the name that --workload gives, or else all.
+func chooseWorkloads(all []*workload, name string) ([]*workload, error) {
+	chosen := slices.DeleteFunc(slices.Clone(all), func(w *workload) bool { return name != "" && name != w.Name() })
+	if name != "" && len(chosen) == 0 {
 		return nil, fmt.Errorf("--workload %s: the input has no workload of that name", name)
 	}
-	return workloads, nil
+	return chosen, nil
 }
 
 func newWorkload(object manifest.Object) *workload {
@@ -84,7 +90,7 @@ func (w *workload) String() string { return render.Safe(w.Kind + "/" + w.Name())
 
 func (w *workload) container(name string) *container { return w.byName[name] }
 
-// assignRoles takes the user's word over a guess.
+// assignRoles takes --role over a guess.
 func (w *workload) assignRoles(chosen map[string]string) {
 	for _, c := range w.containers {
 		if c.Role = c.GuessRole(); chosen[c.Name] != "" && c.Name != csipod.ContainerName {

@@ -21,7 +21,6 @@ var (
 	// documentStart is where kubectl cuts a file. kyaml's own reader would drop the comments that stand alone.
 	documentStart = regexp.MustCompile(`(?m)^---(\s|$)`)
 	lineNumber    = regexp.MustCompile(`line \d+`)
-	wrongType     = regexp.MustCompile(`cannot unmarshal !!(\w+)(.*) into .*`)
 )
 
 type document struct {
@@ -62,7 +61,7 @@ func parseYAML(text string, aliases *textfile.AliasBudget) ([]*document, error) 
 	for _, next := range append(documentStart.FindAllStringIndex(text, -1), []int{len(text)}) {
 		d := &document{text: text[start:next[0]], linesBefore: lines}
 		if err := d.parse(aliases); err != nil {
-			return nil, fmt.Errorf("the document at line %d: %w%s", lines+1, d.locate(err), d.likelyCause())
+			return nil, fmt.Errorf("the document at line %d: %s%s", lines+1, d.locate(err), d.likelyCause())
 		}
 		documents = append(documents, d)
 		start, lines = next[0], lines+strings.Count(d.text, "\n")
@@ -114,25 +113,19 @@ func normalize(n *yaml.Node) {
 		n.Style = yaml.LiteralStyle
 	}
 	for _, child := range n.Content {
-		if n.Style == yaml.FlowStyle && IsNull(child) {
+		if n.Style == yaml.FlowStyle && yaml.IsYNodeTaggedNull(child) {
 			child.Value = "null"
 		}
 		normalize(child)
 	}
 }
 
-// locate makes the library's error count lines from the start of the file, and drops Go's types from it.
-// JSON has no lines, which the library calls line 0.
-func (d *document) locate(err error) error {
-	if err == nil {
-		return nil
-	}
-	message := strings.NewReplacer("yaml: unmarshal errors:\n  ", "", "line 0: ", "").Replace(err.Error())
-	message = wrongType.ReplaceAllString(message, "the value$2 is of the wrong type ($1)")
-	return errors.New(lineNumber.ReplaceAllStringFunc(message, func(text string) string {
+// locate makes the parser's error count lines from the start of the file.
+func (d *document) locate(err error) string {
+	return lineNumber.ReplaceAllStringFunc(err.Error(), func(text string) string {
 		line, _ := strconv.Atoi(strings.TrimPrefix(text, "line "))
 		return fmt.Sprintf("line %d", d.linesBefore+line)
-	}))
+	})
 }
 
 // likelyCause looks for what the parser's errors do not name, and the eye does not always see.

@@ -10,18 +10,18 @@ import (
 // Get follows keys through nested mappings. It returns nil where one is missing.
 func Get(n *yaml.Node, keys ...string) *yaml.Node {
 	for _, key := range keys {
-		i := keyIndex(n, key)
-		if i < 0 {
+		field := yaml.NewRNode(n).Field(key)
+		if field == nil {
 			return nil
 		}
-		n = n.Content[i+1]
+		n = field.Value.YNode()
 	}
 	return n
 }
 
 // Text returns the scalar at keys, or "" if there is none.
 func Text(n *yaml.Node, keys ...string) string {
-	if n = Get(n, keys...); n == nil || n.Kind != yaml.ScalarNode || IsNull(n) {
+	if n = Get(n, keys...); n == nil || n.Kind != yaml.ScalarNode || yaml.IsYNodeTaggedNull(n) {
 		return ""
 	}
 	return n.Value
@@ -35,10 +35,10 @@ func Items(n *yaml.Node, keys ...string) []*yaml.Node {
 	return n.Content
 }
 
-// Set gives a key of a mapping a value. A new key goes last.
+// Set gives a key of a mapping a value. A new key goes last. kyaml's setter would drop a null, and restyle the value.
 func Set(mapping *yaml.Node, key string, value *yaml.Node) {
-	if i := keyIndex(mapping, key); i >= 0 {
-		mapping.Content[i+1] = value
+	if old := Get(mapping, key); old != nil {
+		*old = *value
 		return
 	}
 	mapping.Content = append(mapping.Content, NewString(key), value)
@@ -46,38 +46,11 @@ func Set(mapping *yaml.Node, key string, value *yaml.Node) {
 
 // Delete removes a key from a mapping.
 func Delete(mapping *yaml.Node, key string) {
-	if i := keyIndex(mapping, key); i >= 0 {
-		mapping.Content = slices.Delete(mapping.Content, i, i+2)
-	}
+	_, _ = yaml.Clear(key).Filter(yaml.NewRNode(mapping)) // It fails only on what is no mapping.
 }
-
-func keyIndex(n *yaml.Node, key string) int {
-	if n == nil || n.Kind != yaml.MappingNode {
-		return -1
-	}
-	for i := len(n.Content) - 2; i >= 0; i -= 2 {
-		if n.Content[i].Value == key {
-			return i
-		}
-	}
-	return -1
-}
-
-// IsNull reports whether n is an explicit or empty null.
-func IsNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == yaml.NodeTagNull }
 
 // NewNull returns a null.
-func NewNull() *yaml.Node {
-	return &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagNull, Value: "null"}
-}
-
-// NewMapping returns an empty mapping.
-func NewMapping() *yaml.Node { return &yaml.Node{Kind: yaml.MappingNode} }
-
-// NewSequence returns a sequence of items.
-func NewSequence(items ...*yaml.Node) *yaml.Node {
-	return &yaml.Node{Kind: yaml.SequenceNode, Content: items}
-}
+func NewNull() *yaml.Node { return yaml.MakePersistentNullNode("null").YNode() }
 
 // NewString returns a scalar that Kubernetes reads as a string. It reads YAML 1.1, where "no" and "on" are booleans.
 func NewString(value string) *yaml.Node {
@@ -114,5 +87,5 @@ func inBlockStyle(n *yaml.Node) *yaml.Node {
 
 // Equal reports whether two nodes without aliases hold the same data in the same order.
 func Equal(a, b *yaml.Node) bool {
-	return a.ShortTag() == b.ShortTag() && (a.Value == b.Value || IsNull(a)) && slices.EqualFunc(a.Content, b.Content, Equal)
+	return a.ShortTag() == b.ShortTag() && (a.Value == b.Value || yaml.IsYNodeTaggedNull(a)) && slices.EqualFunc(a.Content, b.Content, Equal)
 }

@@ -3,12 +3,15 @@
 package manifest
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
+	sigsyaml "sigs.k8s.io/yaml"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/textfile"
 )
@@ -34,8 +37,21 @@ type Object struct {
 // Name returns the object's name.
 func (o Object) Name() string { return Text(o.Node, "metadata", "name") }
 
-// Decode reads a part of the object into v.
-func (o Object) Decode(n *yaml.Node, v any) error { return o.document.locate(n.Decode(v)) }
+// Decode reads a part of the object into v, as Kubernetes would.
+func (o Object) Decode(n *yaml.Node, v any) error {
+	text, err := yaml.Marshal(n)
+	if err == nil {
+		err = sigsyaml.Unmarshal(text, v)
+	}
+	if wrong, is := errors.AsType[*json.UnmarshalTypeError](err); is {
+		err = fmt.Errorf("%s is of the wrong type (%s)", cmp.Or(wrong.Field, "it"), wrong.Value)
+	}
+	// JSON has no lines.
+	if err != nil && n.Line > 0 {
+		err = fmt.Errorf("line %d: %w", o.document.linesBefore+n.Line, err)
+	}
+	return err
+}
 
 // Parse reads files of YAML documents or of JSON values.
 func Parse(files ...textfile.File) (*Stream, error) {
