@@ -214,9 +214,9 @@ func TestWhatTheFirstReleaseInjected(t *testing.T) {
 }
 
 func TestSeveralFilesAndAFolder(t *testing.T) {
-	account, deployment, _ := strings.Cut(sample(), "---\n---\n")
+	account, workload, _ := strings.Cut(sample(), "---\n---\n")
 	folder := t.TempDir()
-	for name, text := range map[string]string{"a.yaml": strings.TrimSpace(deployment), "b.json": `{"kind": "Service"}`, "README.md": "{"} {
+	for name, text := range map[string]string{"a.yaml": strings.TrimSpace(workload), "b.json": `{"kind": "Service"}`, "README.md": "{"} {
 		if err := os.WriteFile(filepath.Join(folder, name), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}

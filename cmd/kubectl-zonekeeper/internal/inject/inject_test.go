@@ -23,8 +23,8 @@ const (
 	tuned        = "--kube-api-qps=200 --kube-api-burst=400 --worker-threads=500"
 )
 
-// controller returns a Deployment with more fields of the pod's spec, and containers, in flow style.
-func controller(spec string, containers ...string) string {
+// deployment returns a Deployment with more fields of the pod's spec, and containers, in flow style.
+func deployment(spec string, containers ...string) string {
 	text := "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: c}\nspec:\n  template:\n    spec:\n"
 	if !strings.Contains(spec, "volumes:") {
 		text += "      volumes: [{name: s, emptyDir: {}}, {name: t}]\n"
@@ -101,10 +101,10 @@ func TestCommandLines(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			injected, _ := roundTrip(t, controller("", tc.container, aDriver, aProvisioner), strings.Fields(tc.option)...)
+			injected, _ := roundTrip(t, deployment("", tc.container, aDriver, aProvisioner), strings.Fields(tc.option)...)
 			c := containerOf(t, injected.out, "a")
 			same(t, "command line", strings.TrimSpace(tc.want), strings.Join(append(c.Command, c.Args...), " "))
-			checkOtherForms(t, controller("", tc.container, aDriver, aProvisioner), strings.Fields(tc.option)...)
+			checkOtherForms(t, deployment("", tc.container, aDriver, aProvisioner), strings.Fields(tc.option)...)
 		})
 	}
 }
@@ -116,32 +116,32 @@ func TestPods(t *testing.T) {
 		out, report []string
 	}{
 		"the default address": {
-			in:  controller("", aDriver, "name: csi-attacher, image: x, volumeMounts: [{name: s, mountPath: /run/csi}]"),
+			in:  deployment("", aDriver, "name: csi-attacher, image: x, volumeMounts: [{name: s, mountPath: /run/csi}]"),
 			out: []string{"--csi-address=/run/csi/socket", "--listen-address=/run/csi/zonekeeper.sock"}, report: []string{"no csi-provisioner"},
 		},
-		"one of two sockets": {in: controller("", aDriver, aProvisioner, other), option: "--socket=s", out: []string{other}},
+		"one of two sockets": {in: deployment("", aDriver, aProvisioner, other), option: "--socket=s", out: []string{other}},
 		"shared args": {
-			in:  controller("", aDriver, "name: p, image: csi-provisioner, args: &x [--csi-address=/csi/csi.sock], "+mounted, "name: l, image: livenessprobe, args: *x, "+mounted),
+			in:  deployment("", aDriver, "name: p, image: csi-provisioner, args: &x [--csi-address=/csi/csi.sock], "+mounted, "name: l, image: livenessprobe, args: *x, "+mounted),
 			out: []string{"livenessprobe, args: [--csi-address=/csi/csi.sock]"},
 		},
-		"a native sidecar": {in: controller("initContainers: [{restartPolicy: Always, "+aDriver+"}]", aProvisioner), report: []string{"p: now dials"}},
-		"a single replica": {in: controller("", aDriver, aProvisioner), report: []string{"single replica", "Turn on --leader-election"}},
+		"a native sidecar": {in: deployment("initContainers: [{restartPolicy: Always, "+aDriver+"}]", aProvisioner), report: []string{"p: now dials"}},
+		"a single replica": {in: deployment("", aDriver, aProvisioner), report: []string{"single replica", "Turn on --leader-election"}},
 		"a host path": {
-			in:  controller("volumes: [{name: s, hostPath: {path: /x}}]", aProvisioner),
+			in:  deployment("volumes: [{name: s, hostPath: {path: /x}}]", aProvisioner),
 			out: []string{"/csi/zonekeeper-c.sock"}, report: []string{"no emptyDir"},
 		},
 		"ports in the pod": {
-			in:  controller("", aDriver+", ports: [{containerPort: 28471}], env: [{name: M, value: '0.0.0.0:28473'}]", aProvisioner),
+			in:  deployment("", aDriver+", ports: [{containerPort: 28471}], env: [{name: M, value: '0.0.0.0:28473'}]", aProvisioner),
 			out: []string{"--health-endpoint=:28472", "--http-endpoint=:28474"},
 		},
-		"a chosen port": {in: controller("", aDriver, aProvisioner), option: "--http-port=28471", out: []string{"--health-endpoint=:28472", "--http-endpoint=:28471"}},
-		"no token":      {in: controller("automountServiceAccountToken: false", aDriver, aProvisioner), report: []string{"automountServiceAccountToken"}},
+		"a chosen port": {in: deployment("", aDriver, aProvisioner), option: "--http-port=28471", out: []string{"--health-endpoint=:28472", "--http-endpoint=:28471"}},
+		"no token":      {in: deployment("automountServiceAccountToken: false", aDriver, aProvisioner), report: []string{"automountServiceAccountToken"}},
 		"a kubeconfig": {
-			in: controller("", aDriver, "name: p, image: csi-provisioner, args: [--csi-address=/csi/csi.sock, --kubeconfig=/guest/config, --leader-election-namespace=g], "+
+			in: deployment("", aDriver, "name: p, image: csi-provisioner, args: [--csi-address=/csi/csi.sock, --kubeconfig=/guest/config, --leader-election-namespace=g], "+
 				"volumeMounts: [{name: s, mountPath: /csi}, {name: t, mountPath: /guest}]"),
 			out: []string{"- --kubeconfig=/guest/config", "- --leader-election-namespace=g", "readOnly: true\n          mountPath: /guest"},
 		},
-		"a namespace that YAML 1.1 reads as false": {in: controller("serviceAccount: old", aDriver, aProvisioner), option: "--rbac -n no", out: []string{`namespace: "no"`, "name: old"}},
+		"a namespace that YAML 1.1 reads as false": {in: deployment("serviceAccount: old", aDriver, aProvisioner), option: "--rbac -n no", out: []string{`namespace: "no"`, "name: old"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			injected, _ := roundTrip(t, tc.in, strings.Fields(tc.option)...)
@@ -165,7 +165,7 @@ func TestHostNetwork(t *testing.T) {
 		return containerOf(t, injected.out, csipod.ContainerName)
 	}
 	t.Run("pods that can share a node still can", func(t *testing.T) {
-		in := controller("hostNetwork: true", aDriver, aProvisioner)
+		in := deployment("hostNetwork: true", aDriver, aProvisioner)
 		c := ours(in)
 		same(t, "ports", nil, c.Ports)
 		same(t, "flags", []string{"--health-endpoint=unix:/csi/zonekeeper-health.sock", "--leader-election"}, c.Args[2:])
@@ -173,12 +173,12 @@ func TestHostNetwork(t *testing.T) {
 		same(t, "the port that was asked for", 9000, ours(in, "--http-port=9000").Ports[1].ContainerPort)
 	})
 	t.Run("drivers get different ports", func(t *testing.T) {
-		first := controller("hostNetwork: true", aDriver+", ports: [{containerPort: 1}]", aProvisioner)
+		first := deployment("hostNetwork: true", aDriver+", ports: [{containerPort: 1}]", aProvisioner)
 		port := ours(first).Ports[0].ContainerPort
 		if other := ours(strings.Replace(first, "{name: c}", "{name: other}", 1)).Ports; other[0].ContainerPort == port || other[1].ContainerPort == port {
 			t.Errorf("both drivers have port %d", port)
 		}
-		neighbour := controller("hostNetwork: true", fmt.Sprintf("name: node, args: [--port=%d]", port))
+		neighbour := deployment("hostNetwork: true", fmt.Sprintf("name: node, args: [--port=%d]", port))
 		same(t, "the port beside a neighbour", port+1, ours(first + "---\n" + neighbour).Ports[0].ContainerPort)
 	})
 }
@@ -198,7 +198,7 @@ func TestUser(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			as := func(container, context string) string { return container + ", securityContext: {" + context + "}" }
-			injected, _ := roundTrip(t, controller("securityContext: {"+tc.pod+"}",
+			injected, _ := roundTrip(t, deployment("securityContext: {"+tc.pod+"}",
 				as(aDriver, tc.driver), as(aProvisioner, tc.provisioner), as(anAttacher+dials, tc.attacher)), strings.Fields(tc.option)...)
 			context := containerOf(t, injected.out, csipod.ContainerName).SecurityContext
 			id := *cmp.Or(context.RunAsUser, new(int64(-1)))
@@ -209,16 +209,16 @@ func TestUser(t *testing.T) {
 }
 
 func TestErrorsNameTheCauseAndTheFix(t *testing.T) {
-	plain := controller("", aDriver, aProvisioner)
-	with := func(container string) string { return controller("", aDriver, aProvisioner, container) }
+	plain := deployment("", aDriver, aProvisioner)
+	with := func(container string) string { return deployment("", aDriver, aProvisioner, container) }
 	for name, tc := range map[string]struct{ in, option, want string }{
 		"no objects":         {in: "---\n# nothing\n", want: "holds no Kubernetes objects"},
 		"no controller":      {in: "kind: Service\n", want: "found no CSI controller|standalone"},
-		"unknown names":      {in: controller("", aDriver, "name: x, image: x, "+dials), want: "(x)|--role CONTAINER=provisioner"},
-		"per-node volumes":   {in: controller("", aDriver, "name: p, image: csi-provisioner, args: [--node-deployment]"), want: "found no CSI controller"},
+		"unknown names":      {in: deployment("", aDriver, "name: x, image: x, "+dials), want: "(x)|--role CONTAINER=provisioner"},
+		"per-node volumes":   {in: deployment("", aDriver, "name: p, image: csi-provisioner, args: [--node-deployment]"), want: "found no CSI controller"},
 		"a Deployment's pod": {in: "kind: Pod\nmetadata: {ownerReferences: [{}]}\nspec: {containers: [{" + aProvisioner + "}]}", want: "found no CSI controller"},
-		"no driver":          {in: controller("", aProvisioner), want: `"p"|no driver|--role`},
-		"no volume":          {in: controller("volumes: []", aDriver, aProvisioner), want: `"p"|"s"|whole manifest`},
+		"no driver":          {in: deployment("", aProvisioner), want: `"p"|no driver|--role`},
+		"no volume":          {in: deployment("volumes: []", aDriver, aProvisioner), want: `"p"|"s"|whole manifest`},
 		"hidden address":     {in: with(anAttacher + "args: ['--csi-address=$(A)'], env: [{name: A, valueFrom: {}}], " + mounted), want: `"a"|$(A)|--address a=PATH`},
 		"off the volumes":    {in: with(anAttacher + mounted), want: `"a"|/run/csi/socket|--address a=PATH`},
 		"TCP":                {in: with(anAttacher + "args: ['--csi-address=localhost:1'], " + mounted), want: `"a"|Unix socket|--role a=none`},
@@ -229,7 +229,7 @@ func TestErrorsNameTheCauseAndTheFix(t *testing.T) {
 		"wrong type":         {in: "a: 1\n---\n" + with("name: x, args: oops"), want: "\"x\": line 14: args is of the wrong type (string)"},
 		"one name twice":     {in: with(aProvisioner), want: `two containers are named "p"`},
 		"our name is taken":  {in: with("name: csi-zonekeeper"), want: "rename or remove"},
-		"two users":          {in: controller("", aDriver, aProvisioner+", securityContext: {runAsUser: 1}", anAttacher+dials+", securityContext: {runAsUser: 2}"), want: `"p"|"a"|--role a=none`},
+		"two users":          {in: deployment("", aDriver, aProvisioner+", securityContext: {runAsUser: 1}", anAttacher+dials+", securityContext: {runAsUser: 2}"), want: `"p"|"a"|--role a=none`},
 		"a damaged record":   {in: strings.Replace(plain, "template:\n", "template:\n    metadata: {annotations: {"+injectedKey+": x}}\n", 1), want: "damaged"},
 		"reshaping":          {in: succeed(t, withImage(), plain).out, option: "--http-port=1234", want: "uninject first"},
 		"no such socket":     {in: plain, option: "--socket=x", want: "--socket s/csi.sock"},
@@ -270,8 +270,8 @@ func TestErrorsNameTheCauseAndTheFix(t *testing.T) {
 // FuzzInject checks that whatever inject accepts, a second run leaves alone and uninject gives back.
 func FuzzInject(f *testing.F) {
 	f.Add(sample())
-	f.Add(controller("", aDriver, aProvisioner, anAttacher+`command: [sh, -c, 'a --csi-address=$A'], env: [{name: A, value: /csi/csi.sock}], `+mounted))
-	f.Add(controller("", aDriver, "name: csi-attacher, args: &x [], volumeMounts: [{name: s, mountPath: /run/csi}]", "args: *x"))
+	f.Add(deployment("", aDriver, aProvisioner, anAttacher+`command: [sh, -c, 'a --csi-address=$A'], env: [{name: A, value: /csi/csi.sock}], `+mounted))
+	f.Add(deployment("", aDriver, "name: csi-attacher, args: &x [], volumeMounts: [{name: s, mountPath: /run/csi}]", "args: *x"))
 	f.Fuzz(func(t *testing.T, in string) {
 		first := execute(withImage(), in)
 		before, err := manifest.Parse(textfile.File{Text: []byte(in)})

@@ -54,7 +54,7 @@ func (u upstream) manifest() string {
 			"volumeMounts: [{name: socket-dir, mountPath: %[4]s}], securityContext: {%s}", name, image, args, u.socketDir, u.containerContext)
 	}
 	sidecar := func(name, args string) string { return container(name, name, u.address+args) }
-	text := controller(
+	text := deployment(
 		fmt.Sprintf("volumes: [{name: socket-dir, emptyDir: {}}]\n      serviceAccountName: %s-sa\n      %s", u.name, u.pod),
 		container(u.driver, u.image, "'--endpoint=$(ADDRESS)'")+", ports: [{containerPort: 9808}]",
 		sidecar("csi-provisioner", ""), sidecar("csi-attacher", u.attacherArgs), sidecar("csi-snapshotter", ""), sidecar("csi-resizer", ""), sidecar("liveness-probe", ""))
@@ -202,11 +202,11 @@ func checkOtherForms(t *testing.T, in string, args ...string) {
 
 func TestOtherFormsOfTheSample(t *testing.T) {
 	checkOtherForms(t, sample())
-	checkOtherForms(t, controller("initContainers: [{restartPolicy: Always, "+anAttacher+dials+"}]", aDriver, aProvisioner))
+	checkOtherForms(t, deployment("initContainers: [{restartPolicy: Always, "+anAttacher+dials+"}]", aDriver, aProvisioner))
 }
 
 func TestPatchesFailRatherThanOverwrite(t *testing.T) {
-	bare := controller("", aDriver, "name: csi-attacher, image: x, volumeMounts: [{name: s, mountPath: /run/csi}]")
+	bare := deployment("", aDriver, "name: csi-attacher, image: x, volumeMounts: [{name: s, mountPath: /run/csi}]")
 	for name, tc := range map[string]struct{ in, from, to string }{
 		"a higher limit":      {upstreams["ebs"].manifest(), "--kube-api-qps=20", "--kube-api-qps=1000"},
 		"a new limit":         {upstreams["gce-pd"].manifest(), "image: csi-attacher, args: [", "image: csi-attacher, args: [--kube-api-qps=1000, "},

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
 )
@@ -31,8 +31,8 @@ func (in *injection) warnOfOutages(clients csipod.Containers) {
 		}
 		r.warnf("%s has a single replica: if its own node dies, no disk moves until the pod runs elsewhere. %s", w, advice)
 	}
-	if w.Kind != "DaemonSet" && slices.ContainsFunc(manifest.Items(w.spec, "tolerations"), staysOnDeadNode) {
-		r.warnf("%s tolerates every taint that evicts, so its pod is never replaced when its node dies. "+
+	if w.Kind != "DaemonSet" && w.staysOnDeadNode() {
+		r.warnf("%s tolerates every taint of a dead node, so its pod is never replaced when its node dies. "+
 			"Give that toleration tolerationSeconds, or tolerate only the keys that it needs.", w)
 	}
 	if w.stopsBeforeStarting() {
@@ -40,10 +40,12 @@ func (in *injection) warnOfOutages(clients csipod.Containers) {
 	}
 }
 
-func staysOnDeadNode(toleration *yaml.Node) bool {
-	effect := corev1.TaintEffect(manifest.Text(toleration, "effect"))
-	return manifest.Text(toleration, "key") == "" && manifest.Text(toleration, "tolerationSeconds") == "" &&
-		(effect == "" || effect == corev1.TaintEffectNoExecute)
+// staysOnDeadNode is false where a placeholder hides the answer.
+func (w *workload) staysOnDeadNode() bool {
+	var pod struct{ Tolerations []corev1.Toleration }
+	err := w.Decode(w.spec, &pod)
+	_, evicted := controller.EvictedAfter(pod.Tolerations)
+	return err == nil && !evicted
 }
 
 func (w *workload) stopsBeforeStarting() bool {

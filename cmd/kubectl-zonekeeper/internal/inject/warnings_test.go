@@ -10,21 +10,26 @@ func TestWarnings(t *testing.T) {
 	// Two replicas, with more fields of the metadata, the Deployment's spec and the pod's.
 	two := func(metadata, spec, pod string) string {
 		return strings.NewReplacer("{name: c}", "{name: c, namespace: x, "+metadata+"}", "\nspec:\n", "\nspec:\n  replicas: 2\n  "+spec+"\n").
-			Replace(controller(pod, aDriver, aProvisioner, anAttacher+dials))
+			Replace(deployment(pod, aDriver, aProvisioner, anAttacher+dials))
 	}
 	sharing := func(account string) string {
 		return two("", "", "serviceAccountName: a") + strings.Replace(daemonSet, "%", account, 1)
 	}
 	for name, tc := range map[string]struct{ in, option, want string }{
-		"all is well":               {in: sharing("b"), option: "--rbac"},
-		"a DaemonSet's account":     {in: sharing("a"), option: "--rbac", want: "DaemonSet/n runs on every node"},
-		"with no right to delete":   {in: sharing("a"), option: "--rbac --sidecar-arg=--failover=false"},
-		"with no roles":             {in: sharing("a")},
-		"a node plugin's account":   {in: two("", "", "serviceAccountName: csi-oci-node-sa"), option: "--rbac", want: "node plugin's DaemonSet"},
-		"a vendor's name":           {in: two("", "", "serviceAccountName: csi-linode-controller"), option: "--rbac"},
-		"every taint":               {in: two("", "", "tolerations: [{operator: Exists}]"), want: "tolerates every taint"},
-		"every NoExecute taint":     {in: two("", "", "tolerations: [{operator: Exists, effect: NoExecute}]"), want: "tolerates every taint"},
-		"every taint for a while":   {in: two("", "", "tolerations: [{operator: Exists, effect: NoExecute, tolerationSeconds: 300}, {key: k}]")},
+		"all is well":             {in: sharing("b"), option: "--rbac"},
+		"a DaemonSet's account":   {in: sharing("a"), option: "--rbac", want: "DaemonSet/n runs on every node"},
+		"with no right to delete": {in: sharing("a"), option: "--rbac --sidecar-arg=--failover=false"},
+		"with no roles":           {in: sharing("a")},
+		"a node plugin's account": {in: two("", "", "serviceAccountName: csi-oci-node-sa"), option: "--rbac", want: "node plugin's DaemonSet"},
+		"a vendor's name":         {in: two("", "", "serviceAccountName: csi-linode-controller"), option: "--rbac"},
+		"every taint":             {in: two("", "", "tolerations: [{operator: Exists}]"), want: "tolerates every taint"},
+		"every NoExecute taint":   {in: two("", "", "tolerations: [{operator: Exists, effect: NoExecute}]"), want: "tolerates every taint"},
+		"every taint for a while": {in: two("", "", "tolerations: [{operator: Exists, effect: NoExecute, tolerationSeconds: 300}, {key: k}]")},
+		"a dead node's taints": {
+			in: two("", "", "tolerations: [{operator: Exists, key: node.kubernetes.io/unreachable}, {operator: Exists, key: node.kubernetes.io/out-of-service}]"), want: "tolerates every taint",
+		},
+		"a limit that comes first":  {in: two("", "", "tolerations: [{operator: Exists, key: node.kubernetes.io/unreachable, tolerationSeconds: 60}, {operator: Exists}]")},
+		"a placeholder":             {in: two("", "", "tolerations: [{operator: Exists, tolerationSeconds: '${LIMIT}'}]")},
 		"one replica":               {in: strings.Replace(two("", "", ""), "replicas: 2", "", 1), want: "single replica"},
 		"all pods stop first":       {in: two("", "strategy: {type: Recreate}", ""), want: "stops its last pod"},
 		"all pods may stop first":   {in: two("", "strategy: {rollingUpdate: {maxUnavailable: 2}}", ""), want: "stops its last pod"},
