@@ -15,7 +15,7 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/textfile"
 )
 
-// maxInput bounds memory: a tree of YAML nodes can take a hundred times the size of its text.
+// maxInput is far more than any driver's manifests take.
 const maxInput = 16 << 20
 
 // rolesFile is where --output-dir puts the roles.

@@ -134,6 +134,23 @@ func TestAliasLimitCoversAllFiles(t *testing.T) {
 	}
 }
 
+func TestValueLimitCoversAllFiles(t *testing.T) {
+	dense := func(n int) textfile.File { return file("# " + strings.Repeat("a,", n)) }
+	if _, err := manifest.Parse(dense(300_000)); err != nil {
+		t.Fatal(err)
+	}
+	for name, files := range map[string][]textfile.File{
+		"two files":   {dense(300_000), dense(300_000)},
+		"a sequence":  {file("x: [" + strings.Repeat("a,", 8<<20) + "]")},
+		"documents":   {file(strings.Repeat("---\r", 4<<20))},
+		"JSON values": {file(strings.Repeat("{}", 8<<20))},
+	} {
+		if _, err := manifest.Parse(files...); err == nil || !strings.Contains(err.Error(), "limit of 500000") {
+			t.Errorf("%s: error %v", name, err)
+		}
+	}
+}
+
 // FuzzRender checks that YAML without edits stays as it is, and that a file with edits reads back as edited.
 func FuzzRender(f *testing.F) {
 	for _, tc := range edits {
