@@ -32,7 +32,9 @@ const (
 var (
 	// startsAsJSON leaves out YAML in flow style, whose keys have no quotes.
 	startsAsJSON = regexp.MustCompile(`^\s*[{\[][\s{\[]*("|$)`)
-	kindName     = regexp.MustCompile(`^[A-Za-z][-A-Za-z0-9]*$`)
+	// startsWithType matches nearly every object that kubectl writes, since it sorts the keys.
+	startsWithType = regexp.MustCompile(`^\{\s*"apiVersion":\s*"([\w./]+)",\s*"kind":\s*"(\w+)"`)
+	kindName       = regexp.MustCompile(`^[A-Za-z][-A-Za-z0-9]*$`)
 )
 
 // entry is an object that was read or, with no object, the kind of a typed list, which is then known to be complete.
@@ -158,6 +160,12 @@ func (e envelope) complete() []entry {
 }
 
 func decodeValue(value []byte, implied metav1.TypeMeta, depth int) ([]entry, error) {
+	// Most objects need not be parsed once more, only to learn their kind.
+	if start := startsWithType.FindSubmatch(value); start != nil {
+		if r, known := resourceOf(metav1.TypeMeta{APIVersion: string(start[1]), Kind: string(start[2])}); known {
+			return r.decode(value)
+		}
+	}
 	e := envelope{TypeMeta: implied}
 	_ = json.Unmarshal(value, &e) // It is valid JSON, and an unknown kind may give these fields any type.
 	return e.decode(value, depth)
@@ -186,9 +194,13 @@ func (e envelope) decode(value []byte, depth int) ([]entry, error) {
 	case !known:
 		return nil, nil
 	}
+	return r.decode(value)
+}
+
+func (r resource) decode(value []byte) ([]entry, error) {
 	object := r.newObject()
 	if err := kjson.Unmarshal(value, object); err != nil {
-		return nil, fmt.Errorf("%s %q: %w", r.kind, e.Metadata.Name, err)
+		return nil, fmt.Errorf("%s %q: %w", r.kind, object.GetName(), err)
 	}
 	if object.GetName() == "" {
 		return nil, fmt.Errorf("a %s has no name", r.kind)
