@@ -150,27 +150,38 @@ kubectl() {
     *) command kubectl "$@" ;;
   esac
 }
+helm() {
+  local program=$HELM4
+  [[ $* == *"--post-renderer kubectl-zonekeeper"* ]] && program=$HELM3
+  case $1 in install|upgrade) set -- "$@" --dry-run=server --take-ownership ;; esac
+  HELM_DATA_HOME=$PWD/${program//\//-} "$program" "$@"
+}
+diff() { command diff "$@" || [[ $? == 1 ]]; }
 set -o pipefail
 `
 
-// TestManualCommands runs the manual's kubectl commands, with the plugin's among them. Other programs would build,
-// download or reach a cloud, so their commands are only parsed, and make's targets looked up.
+// TestManualCommands runs the manual's commands of kubectl, the plugin and Helm. Other programs would build,
+// download or reach a registry, so their commands are only parsed, and make's targets looked up.
 func TestManualCommands(t *testing.T) {
 	t.Parallel()
 	w, folder := exampleCluster(t)
 	var (
-		runnable = regexp.MustCompile(`^(\w+=\$\()?(kubectl |cat <<[^\n]*\| *kubectl )`)
+		runnable = regexp.MustCompile(`^(\w+=\$\()?(kubectl |helm |diff |cat <<[^\n]*\| *kubectl )`)
 		variable = regexp.MustCompile(`^\w+=[^\s$]*(\s+#.*)?$`)
 		makes    = regexp.MustCompile(`(?m)^(?:\w+=\S+ +)*make +([a-z][-a-z0-9]*)`)
 		// These answers show that a command was understood, and that the example cluster is not in the state that it is for.
 		understood = regexp.MustCompile(`\(NotFound\)|" not found|not confirmed|error: refusing to `)
+		helms      = fmt.Sprintf("HELM4='%s' HELM3='%s'", w.Program("helm"), w.Program("helm3"))
 		targets    = w.Shell("cd '" + bed.Tools.Root + "' && cat Makefile deploy/*.mk").Stdout
 	)
 	run := func(script string) (result testbed.Result, ok bool) {
-		result = w.Shell("cd '" + folder + "' && bash -c '" + strings.ReplaceAll(manualShell+script, "'", `'\''`) + "'")
-		return result, result.Code == 0 || understood.MatchString(result.Stderr)
+		result = w.Shell("cd '" + folder + "' && " + helms + " bash -c '" + strings.ReplaceAll(manualShell+script, "'", `'\''`) + "'")
+		return result, result.Code == 0 || understood.MatchString(result.Stderr) && !strings.Contains(script, "helm ")
 	}
-	for _, mistake := range []string{"kubectl zonekeeper check --everything | cat", "kubectl logs db-0 --everything", "kubectl taint node node-3 key:Never"} {
+	for _, mistake := range []string{
+		"kubectl zonekeeper check --everything | cat", "kubectl logs db-0 --everything", "kubectl taint node node-3 key:Never",
+		"helm install z deploy/helm/csi-zonekeeper --set 'images=x,driverNames={a}'",
+	} {
 		if result, ok := run(mistake); ok {
 			t.Errorf("the mistake in %q would go unnoticed: %s", mistake, result)
 		}
@@ -223,6 +234,9 @@ func exampleCluster(t *testing.T) (w *testbed.World, folder string) {
 	w.Must(os.WriteFile(filepath.Join(folder, "controller.yaml"), []byte(manifest.Replace(controllerManifest)), 0o600))
 	w.Must(os.CopyFS(filepath.Join(folder, "deploy"), os.DirFS(filepath.Join(bed.Tools.Root, "deploy"))))
 	wantPlugin(t, w.Shell("cd '"+folder+`'
+		chart=aws-ebs-csi-driver/aws-ebs-csi-driver
+		mkdir -p $chart/templates && cp controller.yaml $chart/templates && touch values.yaml
+		echo '{apiVersion: v2, name: driver, version: 1.0.0}' > $chart/Chart.yaml
 		kubectl config set-context --current --namespace shop
 		kubectl label node node-1 eks.amazonaws.com/nodegroup=old
 		kubectl apply -n kube-system -f controller.yaml
