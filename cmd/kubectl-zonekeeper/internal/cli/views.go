@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -62,11 +61,7 @@ It changes nothing. The exit status is 0 if nothing is wrong, also with warnings
 }
 
 func (s *source) kubectl(format string, values ...string) string {
-	var quoted []any
-	for _, value := range values {
-		quoted = append(quoted, diagnose.Quote(value))
-	}
-	return strings.Join(append([]string{"kubectl", fmt.Sprintf(format, quoted...)}, s.clusterFlags()...), " ")
+	return diagnose.Kubectl(s.clusterFlags(), format, values...)
 }
 
 func (s *source) authorizer() (status.Authorizer, error) {

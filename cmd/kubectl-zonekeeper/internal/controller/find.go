@@ -19,7 +19,6 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/config"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
-	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 // leaseSlack is how old a renewal may look before its Lease counts as lapsed. It is generous, since clocks differ.
@@ -46,9 +45,6 @@ type workload struct {
 	// drivers is empty if nothing says which driver it serves.
 	drivers []string
 }
-
-// Find is New for an inventory.
-func Find(inv *inventory.Inventory, _ *topology.Snapshot) *Controllers { return New(cluster.New(inv)) }
 
 // New finds the controllers.
 func New(view *cluster.View) *Controllers {
