@@ -53,12 +53,12 @@ func (o Object) Decode(n *yaml.Node, v any) error {
 	return err
 }
 
-// maxValues bounds memory, which goes by the number of values and not by their size. Each takes up to 1 KiB.
+// maxValues bounds memory, which goes by the number of values and not by their size. Each takes up to 3 KiB while its document is rewritten.
 const maxValues = 500_000
 
 // valuesIn estimates without parsing: nearly every value follows one of these marks.
 func valuesIn(text string) (n int) {
-	for _, mark := range []string{"\n", ",", "[", "{", "- "} {
+	for _, mark := range []string{"\n", ",", "[", "{", "- ", ": "} {
 		n += strings.Count(text, mark)
 	}
 	return n
@@ -72,7 +72,7 @@ func Parse(files ...textfile.File) (*Stream, error) {
 	for _, file := range files {
 		text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(file.Text))
 		if values += valuesIn(text); values > maxValues {
-			return nil, fmt.Errorf("%s: the input has more than the limit of %d lines and list items: pass only the driver's controller", file.Name, maxValues)
+			return nil, fmt.Errorf("%s: the input has more than the limit of %d keys and values: pass only the driver's controller", file.Name, maxValues)
 		}
 		documents, err := parseJSON(text)
 		if err != nil {
