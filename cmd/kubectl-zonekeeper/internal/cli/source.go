@@ -138,6 +138,6 @@ func answer[T any](s *source, result T, text func(*render.Printer, T), outcome e
 	if s.output == "json" {
 		return cmp.Or(render.JSON(s.cmd.OutOrStdout(), result), outcome)
 	}
-	text(render.NewPrinter(s.cmd.OutOrStdout()), result)
+	text(s.printer(), result)
 	return outcome
 }

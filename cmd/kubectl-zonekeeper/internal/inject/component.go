@@ -62,18 +62,14 @@ func componentOf(injections []*injection, o *options) (string, error) {
 
 func (k *component) add(in *injection) error {
 	w := in.workload
-	// The replacements reach only --flag=value in the args of an ordinary container. The rest is patched by position.
 	var operations []operation
-	edits := in.edits
+	byPosition := map[*container]bool{}
 	for _, e := range in.edits {
-		c, flag := e.container, e.container.Flag(e.flag)
-		if list, _ := w.listOf(c); flag.InScript || flag.Separate || flag.Word < len(c.Command) || c.blankArgs != nil || list != "containers" {
-			if slices.Contains(edits, e) {
-				operations = append(operations, w.flagOperations(c)...)
-			}
-			edits = slices.DeleteFunc(slices.Clone(edits), func(other flagEdit) bool { return other.container == c })
+		if !w.replaceable(e) && !byPosition[e.container] {
+			operations, byPosition[e.container] = append(operations, w.flagOperations(e.container)...), true
 		}
 	}
+	edits := slices.DeleteFunc(slices.Clone(in.edits), func(e flagEdit) bool { return byPosition[e.container] })
 	operations = append(operations, w.addOperation(w.container(csipod.ContainerName).node))
 	if k.replaceFlags(w, edits) {
 		operations = append(operations, w.addOperation(map[string]any{"name": placeholder, "args": []string{"flag=value=" + placeholder}}))
@@ -84,6 +80,13 @@ func (k *component) add(in *injection) error {
 	p, err := w.patch(operations)
 	k.Patches = append(k.Patches, p)
 	return err
+}
+
+// replaceable reports whether a replacement can make an edit. It reaches only --flag=value in the args of an ordinary container.
+func (w *workload) replaceable(e flagEdit) bool {
+	c, flag := e.container, e.container.Flag(e.flag)
+	list, _ := w.listOf(c)
+	return list == "containers" && c.blankArgs == nil && flag.Word >= len(c.Command) && !flag.InScript && !flag.Separate
 }
 
 // replaceFlags reports whether its replacements need the placeholder.

@@ -12,8 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
 )
 
@@ -98,6 +100,11 @@ func (r resource) list(ctx context.Context, client kubernetes.Interface, namespa
 		return nil
 	})
 	return l
+}
+
+// path is where the API server serves the resource's group and version.
+func (r resource) path() string {
+	return rest.DefaultVersionedAPIPath(dynamic.LegacyAPIPathResolverFunc(r.version.WithKind(string(r.kind))), r.version)
 }
 
 // List returns the objects of one kind: those in the namespace, if the kind has namespaces.

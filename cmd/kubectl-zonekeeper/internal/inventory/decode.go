@@ -96,13 +96,7 @@ func (d *decoder) document(whole piece) ([]entry, error) {
 func (d *decoder) piece(p piece, implied metav1.TypeMeta) ([]entry, error) {
 	value, err := d.toJSON(p)
 	if err != nil {
-		// The parser counts lines from the start of the piece.
-		var line int
-		if _, unnumbered := fmt.Sscanf(strings.TrimPrefix(err.Error(), "yaml: "), "line %d:", &line); unnumbered == nil {
-			_, problem, _ := strings.Cut(strings.TrimPrefix(err.Error(), "yaml: "), ": ")
-			return nil, fmt.Errorf("line %d: %s", p.before+line, problem)
-		}
-		return nil, fmt.Errorf("from line %d: %w", p.before+1, err)
+		return nil, textfile.Locate(err, p.text, p.before)
 	}
 	if p.item {
 		value = value[1 : len(value)-1] // With its dash, an item is a sequence of one.

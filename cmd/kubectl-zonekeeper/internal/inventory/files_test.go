@@ -149,6 +149,7 @@ func TestBadInputIsRefusedWithItsCause(t *testing.T) {
 		"YAML cut short":                {strings.Split(list, "  spec:")[0], "cut short"},
 		"JSON cut short":                {jsonOf(t, list)[:200], "cut short"},
 		"bad YAML":                      {nodeYAML + "---\n" + podYAML + "\tx: 1\n", "line 21"},
+		"a no-break space":              {strings.Replace(list, "kind: Pod", "kind:\u00a0Pod", 1), "line 14 has a no-break space"},
 		"bad JSON":                      {"{\n  \"kind\": \"Pod\",\n}", "line 3"},
 		"bad field":                     {strings.Replace(list, "nodeName: a1", "nodeName: [a1]", 1), `line 13: Pod "db-0"`},
 		"no kind":                       {"metadata:\n  name: a1\n", `"a1" has no valid kind`},

@@ -65,14 +65,6 @@ func resourceOf(t metav1.TypeMeta) (resource, bool) {
 	return resource{}, false
 }
 
-// path is where the API server serves the resource's group and version.
-func (r resource) path() string {
-	if r.version.Group == v1.GroupName {
-		return "/api/" + r.version.Version
-	}
-	return "/apis/" + r.version.String()
-}
-
 // slim drops the bulky fields that nothing reads.
 func slim(object Object) {
 	if _, lease := object.(*coordinationv1.Lease); !lease { // There they date the last renewal by the API server's clock.

@@ -8,7 +8,6 @@ import (
 	"io"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	utiljson "k8s.io/apimachinery/pkg/util/json"
@@ -17,11 +16,8 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/textfile"
 )
 
-var (
-	// documentStart is where kubectl cuts a file. kyaml's own reader would drop the comments that stand alone.
-	documentStart = regexp.MustCompile(`(?m)^---(\s|$)`)
-	lineNumber    = regexp.MustCompile(`line \d+`)
-)
+// documentStart is where kubectl cuts a file. kyaml's own reader would drop the comments that stand alone.
+var documentStart = regexp.MustCompile(`(?m)^---(\s|$)`)
 
 type document struct {
 	text        string // the YAML that was read
@@ -61,7 +57,7 @@ func parseYAML(text string, aliases *textfile.AliasBudget) ([]*document, error) 
 	for _, next := range append(documentStart.FindAllStringIndex(text, -1), []int{len(text)}) {
 		d := &document{text: text[start:next[0]], linesBefore: lines}
 		if err := d.parse(aliases); err != nil {
-			return nil, fmt.Errorf("the document at line %d: %s%s", lines+1, d.locate(err), d.likelyCause())
+			return nil, textfile.Locate(err, []byte(d.text), lines)
 		}
 		documents = append(documents, d)
 		start, lines = next[0], lines+strings.Count(d.text, "\n")
@@ -118,30 +114,6 @@ func normalize(n *yaml.Node) {
 		}
 		normalize(child)
 	}
-}
-
-// locate makes the parser's error count lines from the start of the file.
-func (d *document) locate(err error) string {
-	return lineNumber.ReplaceAllStringFunc(err.Error(), func(text string) string {
-		line, _ := strconv.Atoi(strings.TrimPrefix(text, "line "))
-		return fmt.Sprintf("line %d", d.linesBefore+line)
-	})
-}
-
-// likelyCause looks for what the parser's errors do not name, and the eye does not always see.
-func (d *document) likelyCause() string {
-	for _, suspect := range []struct{ pattern, advice string }{
-		{"(?m)^```", "is a Markdown fence: remove it"},
-		{`(?m)^ *\t\s*[^\s#]`, "is indented with a tab: YAML takes only spaces"},
-		{`(?m)^[^#\n]*\x{a0}`, "has a no-break space, as from a web page: make it a plain one"},
-		{`(?m)^(<{7}|>{7}) `, "is a merge conflict's marker: resolve the conflict"},
-		{`(?m)^[^#\n]*\{\{`, "looks like a template: render it first"},
-	} {
-		if at := regexp.MustCompile(suspect.pattern).FindStringIndex(d.text); at != nil {
-			return fmt.Sprintf("; line %d %s", d.linesBefore+strings.Count(d.text[:at[0]], "\n")+1, suspect.advice)
-		}
-	}
-	return ""
 }
 
 func (d *document) render() (string, error) {
