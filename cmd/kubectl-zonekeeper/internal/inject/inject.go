@@ -132,6 +132,9 @@ func (in *injection) ensureSidecar(groups clientsBySocket) (*container, error) {
 		in.report.notef("%s is there already", sidecar.Name)
 		return sidecar, nil
 	}
+	if in.output != manifestOutput && in.workload.Name() == "" {
+		return nil, fmt.Errorf("it has no name, so -o %s would patch every %s: set metadata.name", in.output, in.workload.Kind)
+	}
 	driver, err := in.chooseSocket(groups)
 	if err != nil {
 		return nil, err

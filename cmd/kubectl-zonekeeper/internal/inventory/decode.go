@@ -134,7 +134,7 @@ type envelope struct {
 }
 
 func (e envelope) isList() bool {
-	return strings.HasSuffix(e.Kind, "List") || e.Kind == "" && e.Items != nil
+	return strings.HasSuffix(e.Kind, "List") || strings.EqualFold(e.Kind, "List") || e.Kind == "" && e.Items != nil
 }
 
 // itemType is what the items of a typed list, such as a PodList, are without saying so.
@@ -183,7 +183,7 @@ func (e envelope) decode(value []byte, depth int) ([]entry, error) {
 	case e.isList() || value[0] == '[':
 		entries, err := inParallel(e.Items, func(item json.RawMessage) ([]entry, error) { return decodeValue(item, e.itemType(), depth+1) })
 		return append(entries, e.complete()...), err
-	case !kindName.MatchString(e.Kind) && e.Metadata.Name != "":
+	case !kindName.MatchString(e.Kind) && (e.Metadata.Name != "" || e.Items != nil):
 		return nil, fmt.Errorf("object %q has no valid kind, but %q", e.Metadata.Name, e.Kind)
 	case !known:
 		return nil, nil

@@ -76,6 +76,7 @@ func TestEveryFormReadsTheSame(t *testing.T) {
 	foreign := "apiVersion: longhorn.io/v1\nkind: Node\nitems: 3\nmetadata:\n  name: a1\nspec: [1]\n"
 	for name, text := range map[string]string{
 		"list":                     list,
+		"lower case":               strings.Replace(list, "kind: List", "kind: list", 1),
 		"indented list":            listOf("  ", nodeYAML, podYAML),
 		"documents":                "%YAML 1.1\n---\n" + nodeYAML + "...\n--- # pods\n" + podYAML + "---\n",
 		"objects appended":         nodeYAML + podYAML,
@@ -153,6 +154,7 @@ func TestBadInputIsRefusedWithItsCause(t *testing.T) {
 		"bad JSON":                      {"{\n  \"kind\": \"Pod\",\n}", "line 3"},
 		"bad field":                     {strings.Replace(list, "nodeName: a1", "nodeName: [a1]", 1), `line 13: Pod "db-0"`},
 		"no kind":                       {"metadata:\n  name: a1\n", `"a1" has no valid kind`},
+		"a list of no kind":             {strings.Replace(list, "kind: List", "kind: List.", 1), `no valid kind, but "List."`},
 		"no name":                       {"kind: Pod\n", "has no name"},
 		"deep JSON":                     {strings.Repeat("[", 1_000_000), "max depth"},
 		"deep YAML":                     {"a: " + strings.Repeat("[", 20_000) + strings.Repeat("]", 20_000), "max depth"},
