@@ -16,6 +16,8 @@ const (
 	attachTimeout = 2 * time.Minute
 	// statusLag is how long a node's status may list a disk that Kubernetes is attaching anew.
 	statusLag = 2 * time.Second
+	// attachPoll is longer than Kubernetes ever takes to notice that an attach has failed.
+	attachPoll = 10 * time.Second
 )
 
 // young reports whether Kubernetes may still be waiting for an attachment. Deleting it then would stall every operation
@@ -28,6 +30,16 @@ func (s *step) young(attachment *topology.Attachment) bool {
 func (s *step) attachIsOver(attachment *topology.Attachment) bool {
 	seen := s.progress.seen.once(attachment.UID, s.Now)
 	return !s.young(attachment) || attachment.Attached && (s.progress.residents.Has(attachment.UID) || s.reached(seen.Add(statusLag)))
+}
+
+// abandoned reports whether Kubernetes waits no more for an attach that has failed, and has no pod to try again for.
+// It may also have forgotten the attachment, which would attach the disk once the taint is gone.
+func (s *step) abandoned(planned evacuation.AttachmentPlan) bool {
+	if planned.Attachment.AttachError == nil || len(planned.Users) > 0 {
+		delete(s.progress.abandoned, planned.Attachment.UID)
+		return false
+	}
+	return s.reached(s.progress.abandoned.once(planned.Attachment.UID, s.Now).Add(attachPoll))
 }
 
 // unlisted reports whether the status of a node, which may be nil, has yet to show a young attachment.
@@ -52,7 +64,7 @@ func (s *step) awaitsAttach(pod *topology.Pod) bool {
 func (s *step) withoutLiveUsers(writes []Write) []Write {
 	goes := sets.New[topology.Object]()
 	for _, planned := range s.decide(s.Live.Pods).Attachments {
-		if planned.Goes && !s.unlisted(planned.Attachment, s.Live.Node) {
+		if planned.Goes && (!s.unlisted(planned.Attachment, s.Live.Node) || s.abandoned(planned)) {
 			goes.Insert(planned.Attachment)
 		}
 	}

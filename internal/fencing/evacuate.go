@@ -27,8 +27,8 @@ type progress struct {
 	// began is when there was first something to move, and zero while there is nothing. active is when there last was.
 	began, active time.Time
 	started       bool
-	// seen is when each attachment was first seen, detaching when it was first seen deleted, and retryAt when to wake the attacher.
-	seen, detaching, retryAt times
+	// These say when each attachment was first seen at all, failed with no pod, and deleted, and when to wake the attacher.
+	seen, abandoned, detaching, retryAt times
 	// claims are those of the pods that have left, until a replacement has a node.
 	claims sets.Set[types.NamespacedName]
 }
@@ -162,7 +162,7 @@ func (s *step) attachmentWrites() (writes []Write) {
 		case s.attachIsPending(attachment):
 			s.block(s.subjectOf(attachment), attachPending, "Kubernetes is still attaching the disk (VolumeAttachment %s), which is waited for until %s at the latest",
 				attachment.Name, attachment.Created.Add(attachTimeout).UTC().Format(time.RFC3339))
-		case s.attachIsOver(attachment) && !slices.ContainsFunc(planned.Users, s.keepsItsDisks):
+		case s.abandoned(planned), s.attachIsOver(attachment) && !slices.ContainsFunc(planned.Users, s.keepsItsDisks):
 			writes = append(writes, Write{Action: DeleteAttachment, Object: attachment})
 		}
 	}

@@ -207,13 +207,14 @@ func TestAttachesUnderWay(t *testing.T) {
 		r.fence(noSchedule)
 		r.expect(time.Minute, forceDelete)
 	})
-	scenario(t, "nor does the pod of one that has failed", func(r *rig) {
+	scenario(t, "nor does the pod of one that has failed, which goes once Kubernetes must have noticed", func(r *rig) {
 		r.start()
 		failed := young(false)
 		failed.Status.AttachError = &storagev1.VolumeError{Message: "the machine is off"}
 		r.put(failed)
 		r.fence(noSchedule)
-		r.expect(time.Minute, forceDelete)
+		r.expect(9*time.Second, forceDelete)
+		r.expect(time.Second, detach)
 	})
 	scenario(t, "one that it makes anew is not judged by the old status", func(r *rig) {
 		r.start()

@@ -32,6 +32,8 @@ type result struct {
 	killed, killedAfterUs int
 	// remade counts the attachments that Kubernetes made anew on the dead node, for old pods that were still there.
 	remade int
+	// emptied is the time until those were gone too. The stages count only the attachments that the node had.
+	emptied time.Duration
 	// freed is the time until the cloud had no disk on the dead node any more, and reattached how many it put back there.
 	freed      time.Duration
 	reattached int
@@ -72,8 +74,8 @@ func (c *cell) run(t testbed.T, bed *testbed.Bed) {
 		phase, phases = awaitPhase(w, phases)
 		r := c.fence(w, node, line)
 		c.results = append(c.results, r)
-		t.Logf("%s, %s, %4.1f s into the period: disks free %.2f s, attachments gone %.2f s, pods running %.2f s, %d killed (%d after our delete), %d attachments made again, %d disks attached again",
-			c.row, c.arm, phase.Seconds(), r.freed.Seconds(), r.last[timeline.Detached].Seconds(), r.last[timeline.Running].Seconds(), r.killed, r.killedAfterUs, r.remade, r.reattached)
+		t.Logf("%s, %s, %4.1f s into the period: disks free %.2f s, attachments gone %.2f s, pods running %.2f s, %d killed (%d after our delete), %d attachments made again (all gone %.2f s), %d disks attached again",
+			c.row, c.arm, phase.Seconds(), r.freed.Seconds(), r.last[timeline.Detached].Seconds(), r.last[timeline.Running].Seconds(), r.killed, r.killedAfterUs, r.remade, r.emptied.Seconds(), r.reattached)
 		node.Delete()
 		node = spare
 	}
@@ -152,6 +154,7 @@ func (c *cell) fence(w *testbed.World, node *testbed.Node, line *timeline.Timeli
 	c.await(w, line, timeline.Running)
 	w.WaitAllRunning(c.row.volumes)
 	node.WaitDetached()
+	c.await(w, line, timeline.Detached)
 
 	r := result{last: map[timeline.Stage]time.Duration{}, killed: len(line.Times(timeline.Killed)), cpu: cpu() - before}
 	for _, request := range w.SidecarRequests() {
@@ -164,6 +167,10 @@ func (c *cell) fence(w *testbed.World, node *testbed.Node, line *timeline.Timeli
 	r.freed, r.reattached = cleanup(w.Cloud, node.Name, tainted)
 	for _, stage := range stages() {
 		r.last[stage] = slices.MaxFunc(append(line.Times(stage), tainted), time.Time.Compare).Sub(tainted)
+	}
+	r.emptied = r.last[timeline.Detached]
+	for _, stage := range []timeline.Stage{timeline.DetachAsked, timeline.Detached} {
+		r.last[stage] = line.Times(stage)[c.row.volumes-1].Sub(tainted)
 	}
 	return r
 }
