@@ -141,7 +141,7 @@ func tried(c *Cluster, f Finding, r remedy) (_ remedy, works bool) {
 		slices.ContainsFunc(got.left, func(left Finding) bool { return left.ID == f.ID && left.Subject == f.Subject }) {
 		return r, false
 	}
-	if got.stops || len(r.edits) > 0 && restartedBy(c, f.pod) > 0 {
+	if got.stops || restartedBy(c, f.pod, r.edits) > 0 {
 		got.stops, r.effort = true, max(r.effort, downtime)
 	}
 	if i := slices.IndexFunc(got.left, func(left Finding) bool { return left.Outlook == Stuck }); f.pod != nil && (i >= 0 || got.unscheduled) {

@@ -3,6 +3,7 @@ package diagnose
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
@@ -234,6 +236,66 @@ func TestCheckBlamesAClassOnceForAllItsDisks(t *testing.T) {
 
 	if len(findings) != 1 || findings[0].Subject != "sc/zonal" || len(findings[0].Pods) != 3 {
 		t.Errorf("want sc/zonal with three pods, got:\n%s", words(findings))
+	}
+}
+
+// The cluster is the demo's: a node in each of three zones, and two classes that have put half of their disks astray.
+func TestCheckGivesTheDemosCausesOnce(t *testing.T) {
+	w := newWorld()
+	w.addNode("c1")
+	w.sidecar.Spec.NodeName = "b1"
+	w.remove(w.nodes["a2"], w.nodes["b2"])
+	immediate := add(w, w.class.DeepCopy())
+	immediate.Name, immediate.VolumeBindingMode, immediate.Annotations = "immediate", nil, map[string]string{"zonekeeper/placement": "off"}
+	for i := range 24 {
+		name, zone, diskZone := fmt.Sprint("web-", i), string("abc"[i%3]), string("abc"[(i+i/12)%3])
+		claim, volume := w.addDisk(name, diskZone)
+		pod := w.addPod(name, zone+"1", name)
+		inZone(zone)(&pod.Spec)
+		if claim.Annotations = map[string]string{volumehelper.AnnSelectedNode: zone + "1"}; i%2 == 0 {
+			claim.Annotations, claim.Spec.StorageClassName, volume.Spec.StorageClassName = nil, &immediate.Name, immediate.Name
+		}
+		if zone != diskZone {
+			pod.Spec.NodeName, pod.Status.Phase = "", v1.PodPending
+		}
+	}
+
+	got := each(w.cluster().Check("").Findings, func(f Finding) string { return fmt.Sprint(f.ID, " ", f.Subject, " ", len(f.Pods)) })
+
+	want := []string{
+		"selector-against-disk sc/immediate 6", "selector-against-disk sc/zonal 6", "no-spare-node zone/a 5", "no-spare-node zone/b 4", "no-spare-node zone/c 4",
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestCheckDoesNotForetellTheNextFailureOfAPodThatIsDown(t *testing.T) {
+	w := newWorld()
+	w.kill("a1")
+	w.pend("a2")
+
+	if findings := w.cluster().Check("").Findings; !slices.Equal(ids(findings), []ID{AttachmentOnDeadNode}) {
+		t.Errorf("want one finding for a1, got:\n%s", words(findings))
+	}
+}
+
+func TestAFixForARiskNamesTheRestartOfABarePod(t *testing.T) {
+	for name, tc := range map[string]struct {
+		arrange  func(*world)
+		restarts bool
+	}{
+		"a toleration is added in place": {func(w *world) { w.taint("a2", v1.Taint{Key: "gpu", Effect: v1.TaintEffectNoSchedule}) }, false},
+		"a selector needs a new pod":     {func(w *world) { w.pod.Spec.NodeSelector = map[string]string{v1.LabelHostname: "a1"} }, true},
+	} {
+		w := newWorld()
+		w.remove(w.set)
+		w.pod.OwnerReferences = nil
+		tc.arrange(w)
+		got := words(w.cluster().Check("").Findings)
+		if !strings.Contains(got, "kubectl patch pod db-0") || strings.Contains(got, "replace --force") != tc.restarts || strings.Contains(got, "It restarts 1") != tc.restarts {
+			t.Errorf("%s:\n%s", name, got)
+		}
 	}
 }
 

@@ -75,9 +75,9 @@ func whyUnbound(c *Cluster, claim *topology.Claim, pod *topology.Pod) []Finding 
 	case claim.SelectedNode != "" && c.Has(inventory.Node) && c.Node(claim.SelectedNode) == nil:
 		return []Finding{stuck(SelectedNodeGone, claimRef(claim),
 			fmt.Sprintf("PVC %s waits for a disk near node %s, which no longer exists.", claim.Name, claim.SelectedNode)).
-			offer(chooseAgain(c, claim))}
+			offer(chooseAgain(c, claim, pod))}
 	case claim.SelectedNode != "" && c.RegisteredDrivers().Has(class.Driver) && c.Node(claim.SelectedNode) != nil && c.DriverOn(claim.SelectedNode, class.Driver) == nil:
-		return []Finding{driverMissing(c, class.Driver, c.Node(claim.SelectedNode), pod, chooseAgain(c, claim)).
+		return []Finding{driverMissing(c, class.Driver, c.Node(claim.SelectedNode), pod, chooseAgain(c, claim, pod)).
 			with("The scheduler chose that node for PVC " + claim.Name + ": it does not look where drivers run.")}
 	}
 	if driverOnNoNode(c, class.Driver) && (class.Immediate || pod != nil) {
@@ -92,12 +92,14 @@ func whyUnbound(c *Cluster, claim *topology.Claim, pod *topology.Pod) []Finding 
 	return append(wantsEvents(c, claim.Namespace), provisioning(c, claim, class, pod))
 }
 
-// chooseAgain comes after any edit to the pod, or the scheduler could choose as before.
-func chooseAgain(c *Cluster, claim *topology.Claim) remedy {
-	return remedy{
-		then:   Fix{{Text: "Let the scheduler choose again for PVC " + claim.Name + ".", Command: c.on("annotate", claimRef(claim), "%s", volumehelper.AnnSelectedNode+"-")}},
-		change: editing(c.ClaimObject(claim.Key()), cluster.SelectNode("")),
+// chooseAgain comes after any edit to the pod, which may be nil, or the scheduler could choose as before.
+func chooseAgain(c *Cluster, claim *topology.Claim, pod *topology.Pod) remedy {
+	steps := Fix{{Text: "Let the scheduler choose again for PVC " + claim.Name + ".", Command: c.on("annotate", claimRef(claim), "%s", volumehelper.AnnSelectedNode+"-")}}
+	if pod != nil && c.WorkloadOf(pod).Kind == cluster.KindStatefulSet {
+		// The scheduler can miss the change while it still waits to bind an earlier pod of that name.
+		steps = append(steps, deletePod(c, pod, "If the pod still has no node, delete it. The scheduler may otherwise take 5m to look again."))
 	}
+	return remedy{then: steps, change: editing(c.ClaimObject(claim.Key()), cluster.SelectNode(""))}
 }
 
 func preBound(c *Cluster, claim *topology.Claim) []Finding {

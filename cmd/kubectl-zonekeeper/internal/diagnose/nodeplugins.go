@@ -31,7 +31,8 @@ func driverMissing(c *Cluster, driver string, node *topology.Node, pod *topology
 	case !late(c, node.Created):
 		return f.with("That is normal for a node's first minute.").suggest(step)
 	}
-	if f = f.suggest(step); pod == nil || namesNode(c, pod) && pod.Node != "" {
+	// Mending the node plugin comes first even if that restarts it, as no pod stops.
+	if f = f.offer(byHand(step)); pod == nil || namesNode(c, pod) && pod.Node != "" {
 		return f
 	}
 	// Some nodes cannot run the driver at all. Its topology labels are on those that do, and the scheduler reads labels.

@@ -287,7 +287,12 @@ func claimOutages() []outage {
 		{"a stock-out", func(w *world) {
 			selected(w, "a1")
 			w.addEvent("PersistentVolumeClaim", w.claim, "ProvisioningFailed", "rpc error: code = Unavailable desc = ZONE_RESOURCE_POOL_EXHAUSTED")
-		}, []ID{ClaimPending}, Unknown, []string{"has no capacity", "ZONE_RESOURCE_POOL_EXHAUSTED", `"operator":"NotIn","values":["a"]`}},
+		}, []ID{ClaimPending}, Unknown, []string{"has no capacity", "ZONE_RESOURCE_POOL_EXHAUSTED", `"operator":"NotIn","values":["a"]`, "Restart csi-provisioner"}},
+		{"a stock-out, between two tries", func(w *world) {
+			w.unbind()
+			w.pod.Status.Conditions[0].Status = v1.ConditionFalse
+			w.addEvent("PersistentVolumeClaim", w.claim, "ProvisioningFailed", "ZONE_RESOURCE_POOL_EXHAUSTED")
+		}, []ID{NotScheduled}, Unknown, []string{"ZONE_RESOURCE_POOL_EXHAUSTED"}},
 		{"a stock-out of a pinned PVC", func(w *world) {
 			selected(w, "a1")
 			w.claim.Annotations["zonekeeper/pinned"] = string(w.claim.UID) + "/a"
@@ -301,6 +306,13 @@ func claimOutages() []outage {
 			add(w, &storagev1.CSIDriver{ObjectMeta: meta("", driver), Spec: storagev1.CSIDriverSpec{StorageCapacity: new(true)}})
 			add(w, &storagev1.CSIStorageCapacity{ObjectMeta: meta("kube-system", "pool"), StorageClassName: "zonal", NodeTopology: &metav1.LabelSelector{}, Capacity: new(resource.MustParse("2Gi"))})
 		}, []ID{NoStorageCapacity}, Stuck, []string{"asks for 10Gi", "too little capacity"}},
+		{"too little capacity, on nodes that are cordoned too", func(w *world) {
+			w.unbind()
+			add(w, &storagev1.CSIDriver{ObjectMeta: meta("", driver), Spec: storagev1.CSIDriverSpec{StorageCapacity: new(true)}})
+			for _, node := range w.nodes {
+				node.Spec.Unschedulable = true
+			}
+		}, []ID{NoStorageCapacity}, Stuck, []string{"cordoned; too little storage capacity"}},
 		{"held by a move", func(w *world) { w.unschedule(); w.beginMove(move.Stopping); w.claim.DeletionTimestamp = &metav1.Time{} },
 			[]ID{MoveUnfinished}, Stuck, []string{"kubectl zonekeeper move pvc/data-db-0 -n shop --to b"}},
 		{"refused by its class", func(w *world) {

@@ -77,7 +77,7 @@ func provisioning(c *Cluster, claim *topology.Claim, class *topology.Class, pod 
 	if message := failures[0].Message; policy.ProfileOf(class.Driver).StockOut(message) || stockOut.MatchString(message) {
 		f.Severity, f.Outlook = Down, Unknown
 		f.Summary = fmt.Sprintf("The cloud has no capacity for the disk of PVC %s in the zone that was asked for.", claim.Name)
-		return f.toSchedule(pod).offer(otherZone(c, claim, pod)...).suggest(Step{Text: "Wait until the zone has capacity again, or use a StorageClass with another type of disk."})
+		return f.toSchedule(pod).offer(otherZone(c, claim, pod, message)...).suggest(Step{Text: "Wait until the zone has capacity again, or use a StorageClass with another type of disk."})
 	}
 	return f.suggest(Step{Text: "Fix what the Event names. csi-provisioner tries again, at least every 5m."})
 }
@@ -85,7 +85,7 @@ func provisioning(c *Cluster, claim *topology.Claim, class *topology.Class, pod 
 var stockOut = regexp.MustCompile(`(?i)RESOURCE_POOL_EXHAUSTED|Insufficient\w*Capacity|ZonalAllocationFailed|(no|out of) ?stock|stock-?out|enough resources|(insufficient|no|out of) capacity`)
 
 // otherZone has the scheduler choose again for a PVC, with the nodes of the exhausted zone out of the way.
-func otherZone(c *Cluster, claim *topology.Claim, pod *topology.Pod) []remedy {
+func otherZone(c *Cluster, claim *topology.Claim, pod *topology.Pod, failure string) []remedy {
 	node := c.Node(claim.SelectedNode)
 	if node == nil || node.Labels[v1.LabelTopologyZone] == "" || pod == nil {
 		return nil
@@ -95,7 +95,19 @@ func otherZone(c *Cluster, claim *topology.Claim, pod *topology.Pod) []remedy {
 		return pinElsewhere(c, claim, pod, zone)
 	}
 	elsewhere := v1.NodeSelectorRequirement{Key: v1.LabelTopologyZone, Operator: v1.NodeSelectorOpNotIn, Values: []string{zone}}
-	return []remedy{requireNodes("avoid "+zonesText(zone), elsewhere).and(chooseAgain(c, claim))}
+	r := requireNodes("avoid "+zonesText(zone), elsewhere).and(chooseAgain(c, claim, pod))
+	if outcomeUnknown.MatchString(failure) {
+		r.steps = Fix{noDiskYet(claim)}
+		r.then = append(r.then, Step{Text: "Restart csi-provisioner, which from v6 on keeps to the first zone after this error. If you cannot, create the PVC again."})
+	}
+	return []remedy{r}
+}
+
+// outcomeUnknown has the codes after which csi-provisioner takes it that the disk may yet be made.
+var outcomeUnknown = regexp.MustCompile(`code = (Unavailable|DeadlineExceeded|Canceled|Aborted)`)
+
+func noDiskYet(claim *topology.Claim) Step {
+	return Step{Text: "Make sure that the cloud has no disk named pvc-" + string(claim.UID) + ". The next steps would leak it."}
 }
 
 // pinElsewhere needs no change to the pod: csi-zonekeeper makes the disk where the PVC says, and the scheduler follows.
@@ -106,7 +118,7 @@ func pinElsewhere(c *Cluster, claim *topology.Claim, pod *topology.Pod, exhauste
 		return nil
 	}
 	zone, _ := c.ZonesOf(c.Snapshot().DriverOf(claim)).OfNode(nodes[i])
-	fix := Fix{{Text: "Make sure that the cloud has no disk named pvc-" + string(claim.UID) + ". The next step would leak it."}}
+	fix := Fix{noDiskYet(claim)}
 	for _, unbound := range slices.DeleteFunc(c.ClaimsOf(pod), func(other *topology.Claim) bool { return other.Volume != "" }) {
 		fix = append(fix, Step{
 			Text:    "Pin PVC " + unbound.Name + " to " + zonesText(zone) + ".",

@@ -121,7 +121,7 @@ func editSteps(c *Cluster, pod *topology.Pod, edits []specEdit) (_ Fix, possible
 	}
 	w := c.WorkloadOf(pod)
 	step, possible := editStep(c, w, edits...)
-	if others := restartedBy(c, pod); others > 0 {
+	if others := restartedBy(c, pod, edits); others > 0 {
 		step.Cost = strings.TrimSpace(fmt.Sprintf("%s It restarts %s of %s.", step.Cost, english.Count(others, "running pod"), w))
 	}
 	// A Deployment replaces a stuck pod by itself, and the others are made again by the step.
@@ -131,13 +131,18 @@ func editSteps(c *Cluster, pod *topology.Pod, edits []specEdit) (_ Fix, possible
 	return Fix{step, deletePod(c, pod, "Once the template has changed, delete the pod, so that it is made from the new one.")}, possible
 }
 
-// restartedBy counts the running pods that a change to a pod's template restarts.
-func restartedBy(c *Cluster, pod *topology.Pod) int {
-	w := c.WorkloadOf(pod)
-	if w.Bare() || updatesOnDelete(w) {
+// restartedBy counts the running pods that some edits to a pod's template restart.
+func restartedBy(c *Cluster, pod *topology.Pod, edits []specEdit) int {
+	if len(edits) == 0 || inPlace(c.WorkloadOf(pod), edits) {
 		return 0
 	}
-	return len(where(w.Pods, c.Serving))
+	w := c.WorkloadOf(pod)
+	return len(where(w.Pods, func(p *topology.Pod) bool { return c.Serving(p) && (p == pod || !updatesOnDelete(w)) }))
+}
+
+// inPlace recognises the one change that the API allows to a pod: more tolerations.
+func inPlace(w *cluster.Workload, edits []specEdit) bool {
+	return w.Bare() && len(where(edits, isToleration)) == len(edits)
 }
 
 func updatesOnDelete(w *cluster.Workload) bool {
@@ -159,8 +164,8 @@ func editStep(c *Cluster, w *cluster.Workload, edits ...specEdit) (_ Step, chang
 		step = Step{Text: text + " The API refuses that change, so delete it and create it again."}
 	case byHand:
 		step = changeStep(c, w, text, c.on("edit", workloadRef(w), ""))
-	case w.Bare() && w.Pods[0].Node == "" && !slices.ContainsFunc(edits, func(e specEdit) bool { return !isToleration(e) }):
-		step = changeStep(c, w, text, c.patch(workloadRef(w), "spec", patch)) // Tolerations can be added to a pod.
+	case inPlace(w, edits):
+		step = changeStep(c, w, text, c.patch(workloadRef(w), "spec", patch))
 	case w.Bare():
 		patch["nodeName"] = nil
 		step = changeStep(c, w, text+" The API refuses that change to a pod, so this creates it again. Keep a copy of its manifest.", c.recreate(workloadRef(w), map[string]any{"spec": patch}))

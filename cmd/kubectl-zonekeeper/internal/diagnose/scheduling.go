@@ -131,9 +131,10 @@ func refusedByNodes(c *Cluster, pod *topology.Pod) []Finding {
 		f.shared.subject, f.shared.summary = placeRef(c, volume), "These pods have disks "+placeOf(c, volume)+", and no node there takes them."
 		f.shared.key += placeOf(c, volume)
 	}
-	switch i := slices.IndexFunc(refusals, func(r refusal) bool { return r.only(cluster.NoCapacity) }); {
-	case i >= 0:
-		f = noStorageCapacity(c, c.Claim(named(pod.Namespace, refusals[i].obstacles[0].Subject)), pod)
+	switch short := where(refusals, func(r refusal) bool { return r.has(cluster.NoCapacity) }); {
+	case len(short) > 0 && (len(short) == len(refusals) || slices.ContainsFunc(short, func(r refusal) bool { return r.only(cluster.NoCapacity) })):
+		i := slices.IndexFunc(short[0].obstacles, func(o topology.Obstacle) bool { return o.Cause == cluster.NoCapacity })
+		f = noStorageCapacity(c, c.Claim(named(pod.Namespace, short[0].obstacles[i].Subject)), pod)
 	case volume != nil && selectsElsewhere(c, pod, refusals):
 		f.ID = SelectorAgainstDisk
 		f.Summary = fmt.Sprintf("%s is %s, and the pod's nodeSelector or node affinity admits only nodes elsewhere.", diskName(volume), placeOf(c, volume))
@@ -242,6 +243,11 @@ func notScheduled(c *Cluster, pod *topology.Pod) []Finding {
 			f = f.with("It last said " + excerpt(said.Message) + ".")
 		} else {
 			f = f.with(quoteEvents(c, object, "FailedScheduling")...)
+		}
+		for _, claim := range c.ClaimsOf(pod) { // After a stock-out, csi-provisioner hands the PVC back to the scheduler again and again.
+			if claim.Volume == "" {
+				f = f.with(quoteEvents(c, c.ClaimObject(claim.Key()), "ProvisioningFailed")...)
+			}
 		}
 		return []Finding{f.with("If you have just removed the cause, it tries again within 5m. If its words stay untrue, its cache is stale: restart it. I do not check devices or scheduler plugins.").suggest(c.describe(podRef(pod)))}
 	}
