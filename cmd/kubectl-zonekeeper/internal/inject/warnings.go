@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/controller"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/csipod"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/manifest"
@@ -55,38 +56,23 @@ func (w *workload) stopsBeforeStarting() bool {
 		unavailable == cmp.Or(manifest.Text(w.Node, "spec", "replicas"), "1") || w.Kind == "StatefulSet" && w.singleReplica()
 }
 
-const (
-	useChart   = "Use the standalone Helm chart for such a driver."
-	usePatches = "Put the edit into its source, with -o kustomize or -o patch."
-)
-
-// managers put an object back as they want it. Each leaves a label or an annotation, with this value if one is given.
-var managers = []struct{ key, value, name, advice string }{
-	{"addonmanager.kubernetes.io/mode", "Reconcile", "the add-on manager", useChart},
-	{"app.kubernetes.io/managed-by", "EKS", "EKS", useChart},
-	{"kubernetes.azure.com/managedby", "aks", "AKS", useChart},
-	{"addon.kops.k8s.io/name", "", "kOps", useChart},
-	{"resources.gardener.cloud/managed-by", "", "Gardener", useChart},
-	{"kustomize.toolkit.fluxcd.io/name", "", "Flux", usePatches},
-	{"helm.toolkit.fluxcd.io/name", "", "Flux", usePatches},
-	{"argocd.argoproj.io/tracking-id", "", "Argo CD", usePatches},
-	{"argocd.argoproj.io/instance", "", "Argo CD", usePatches},
-	{"meta.helm.sh/release-name", "", "Helm", "Run inject as the release's post-renderer."},
-}
-
 func (in *injection) warnOfManagers() {
+	const useChart = "Use the standalone Helm chart for such a driver."
 	w := in.workload
 	metadata := manifest.Get(w.Node, "metadata")
 	if owners := manifest.Items(metadata, "ownerReferences"); len(owners) > 0 {
 		in.report.warnf("%s belongs to %s/%s, whose operator will revert this edit. %s", w, manifest.Text(owners[0], "kind"), manifest.Text(owners[0], "name"), useChart)
 		return
 	}
-	for _, m := range managers {
-		value := cmp.Or(manifest.Text(metadata, "labels", m.key), manifest.Text(metadata, "annotations", m.key))
-		if value != "" && value == cmp.Or(m.value, value) && (m.advice == useChart || in.output == manifestOutput) {
-			in.report.warnf("%s is managed by %s (%s), which will revert this edit. %s", w, m.name, m.key, m.advice)
-			return
-		}
+	m := cluster.ManagerOf(func(key string) string {
+		return cmp.Or(manifest.Text(metadata, "labels", key), manifest.Text(metadata, "annotations", key))
+	})
+	if m.Kind == cluster.AddOn || m.Kind != cluster.Unmanaged && in.output == manifestOutput {
+		in.report.warnf("%s is managed by %s (%s), which will revert this edit. %s", w, m.Name, m.Key, map[cluster.ManagerKind]string{
+			cluster.AddOn:  useChart,
+			cluster.GitOps: "Put the edit into its source, with -o kustomize or -o patch.",
+			cluster.Helm:   "Run inject as the release's post-renderer.",
+		}[m.Kind])
 	}
 }
 

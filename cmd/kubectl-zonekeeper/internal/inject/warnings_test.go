@@ -40,6 +40,7 @@ func TestWarnings(t *testing.T) {
 		"an operator":               {in: two("ownerReferences: [{kind: Driver, name: d}]", "", ""), want: "Driver/d"},
 		"Flux":                      {in: two("labels: {helm.toolkit.fluxcd.io/name: r}", "", ""), want: "-o patch"},
 		"Flux, given patches":       {in: two("labels: {helm.toolkit.fluxcd.io/name: r}", "", ""), option: "-o patch"},
+		"Config Sync":               {in: two("annotations: {configmanagement.gke.io/managed: enabled}", "", ""), want: "Config Sync"},
 		"a Helm release":            {in: two("annotations: {meta.helm.sh/release-name: r}", "", ""), want: "post-renderer"},
 		"an image of no registry":   {in: two("", "", ""), option: "--image=" + localImage, want: "no registry has"},
 	} {
