@@ -68,7 +68,7 @@ test-oracle: ## Check placement against the real scheduler on 200 random cluster
 test-versions: ## Run e2e on older releases of Kubernetes
 	for version in $(OLDER_KUBERNETES); do TESTBED_KUBERNETES=$$version $(MAKE) e2e || exit; done
 
-bench-failover: cluster-tools ## Time a failover against stock Kubernetes, in 30 minutes; ARGS=-h lists the options
+bench-failover: cluster-tools ## Time a failover against Kubernetes alone, in 45 minutes; ARGS=-h lists the options
 	@$(call run,bench-failover) $(ARGS)
 
 bench-nodes: ## Time failovers on real kubelets, as root, and draw docs/failover-timeline.svg
