@@ -137,8 +137,10 @@ func tried(c *Cluster, f Finding, r remedy) (_ remedy, works bool) {
 		return r, true
 	}
 	got := f.try(c, r)
-	if got.strands || got.unscheduled && f.again == nil ||
-		slices.ContainsFunc(got.left, func(left Finding) bool { return left.ID == f.ID && left.Subject == f.Subject }) {
+	// While the pod has no node, its replicas may lack it for their spread or affinity. That is the outage's doing.
+	harms := got.strands && (!got.unscheduled || len(r.edits) > 0)
+	persists := got.unscheduled && f.again == nil || slices.ContainsFunc(got.left, func(left Finding) bool { return left.ID == f.ID && left.Subject == f.Subject })
+	if harms || persists {
 		return r, false
 	}
 	if got.stops || restartedBy(c, f.pod, r.edits) > 0 {
@@ -188,6 +190,9 @@ func completed(c *Cluster, f Finding) Finding {
 	switch {
 	case len(passed) == 0 && len(f.remedies)+len(f.complete) > 0 && f.pod != nil:
 		f = f.with("I tried the usual fixes on a copy of the cluster. None lets " + f.pod.Name + " run without stranding another pod.")
+		if slices.ContainsFunc(f.remedies, func(r remedy) bool { _, possible := editSteps(c, f.pod, r.edits); return !possible }) {
+			f = f.with("What must change is not in the template of " + c.WorkloadOf(f.pod).String() + ": the pod is older than that, or an admission webhook adds it.")
+		}
 	case len(passed) > 0 && passed[0].effort == weakerRule:
 		f.Fixes = []Fix{{{Text: "Decide which rule may give way. Every fix that I found gives one up, and explain lists them."}}}
 	}

@@ -177,6 +177,15 @@ func nodeAdvice() map[string]adviceCase {
 		"a fence that is enough": {func(w *world) { w.kill("a1") }, []string{"fence a1"}, nil, []string{alone}},
 		"a fence with nowhere to go": {func(w *world) { w.kill("a1"); w.nodes["a2"].Spec.Unschedulable = true },
 			[]string{"fence a1", "no-eligible-node is in its way"}, nil, nil},
+		"a fence that leaves a spread uneven": {func(w *world) {
+			w.remove(w.nodes["a2"])
+			w.change(spreadOverZones)
+			for _, other := range []*v1.Pod{w.secondReplica("b1"), owned(w.addPod("db-2", "b2"), "StatefulSet", "db")} {
+				other.Labels = w.pod.Labels
+				spreadOverZones(&other.Spec)
+			}
+			w.kill("a1")
+		}, []string{"fence a1", "zone-no-node is in its way"}, nil, nil},
 		"a fence and a finalizer":  {func(w *world) { w.kill("a1"); w.pod.Finalizers = []string{"x/y"} }, []string{"fence a1", "pod-finalizer is in its way"}, nil, nil},
 		"a fence and a toleration": {func(w *world) { w.kill("a1"); w.tolerate(everything) }, []string{"fence a1", "pod-tolerates-fence is in its way"}, nil, nil},
 		"a fence with no attacher": {func(w *world) {
@@ -213,6 +222,15 @@ func adviceCases() map[string]adviceCase {
 	maps.Copy(cases, diskAdvice())
 	maps.Copy(cases, nodeAdvice())
 	return cases
+}
+
+func TestAFixThatTheTemplateCannotTakeIsExplained(t *testing.T) {
+	w := newWorld()
+	w.pend("a1")
+	mount(w.pod, "data-db-0")
+	w.pod.Spec.Volumes[1].Name = "injected"
+
+	mustSay(t, explain(t, w, "db-0").Findings, "not in the template of sts/db")
 }
 
 func TestRecreateIsNotOfferedIfTheNewPodCouldNotRun(t *testing.T) {
@@ -275,8 +293,14 @@ var mixes = flag.Uint64("mixes", 400, "how many clusters TestTrialsLeaveNoTrace 
 func TestTrialsLeaveNoTrace(t *testing.T) {
 	check := func(name string, w *world) {
 		c := w.cluster()
-		if first, second := words(c.Check("").Findings), words(c.Check("").Findings); first != second {
+		findings := c.Check("").Findings
+		if first, second := words(findings), words(c.Check("").Findings); first != second {
 			t.Errorf("%s: first\n%s\nand then\n%s", name, first, second)
+		}
+		for _, f := range findings {
+			if f.ID == NodeNotFenced && !strings.Contains(fmt.Sprint(f.Fixes), "zonekeeper fence") {
+				t.Errorf("%s: no trial may hide the fence:\n%s", name, words(findings))
+			}
 		}
 	}
 	all, cases := faults(), adviceCases()
