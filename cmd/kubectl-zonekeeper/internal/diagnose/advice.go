@@ -93,6 +93,17 @@ type result struct {
 	stops, strands bool
 }
 
+// stillStuck says in a clause why the pod does not run yet, or returns "".
+func (r result) stillStuck() string {
+	if i := slices.IndexFunc(r.left, func(f Finding) bool { return f.Outlook == Stuck }); i >= 0 {
+		return string(r.left[i].ID) + " is in its way too"
+	}
+	if r.unscheduled {
+		return "no node takes it"
+	}
+	return ""
+}
+
 func (g goal) try(c *Cluster, r remedy) (got result) {
 	c.Try(func(t *cluster.Trial) {
 		for _, edit := range r.edits {
@@ -146,15 +157,11 @@ func tried(c *Cluster, f Finding, r remedy) (_ remedy, works bool) {
 	if got.stops || restartedBy(c, f.pod, r.edits) > 0 {
 		got.stops, r.effort = true, max(r.effort, downtime)
 	}
-	if i := slices.IndexFunc(got.left, func(left Finding) bool { return left.Outlook == Stuck }); f.pod != nil && (i >= 0 || got.unscheduled) {
-		why := "no node takes it"
-		if i >= 0 {
-			why = string(got.left[i].ID) + " is in its way too"
+	if why := got.stillStuck(); why != "" && f.pod != nil {
+		if got.stops {
+			return r, false
 		}
 		r.steps = append(r.steps, Step{Text: "That alone does not get " + f.pod.Name + " running: " + why + ". Run explain again."})
-		works = !got.stops
-	} else {
-		works = true
 	}
 	// In a cluster with no other kind of node, untainted control-plane nodes are meant for workloads.
 	if len(got.nodes) > 0 && !slices.ContainsFunc(got.nodes, isWorker) && (slices.ContainsFunc(c.Nodes(), isWorker) || slices.ContainsFunc(r.edits, isToleration)) {
@@ -164,7 +171,7 @@ func tried(c *Cluster, f Finding, r remedy) (_ remedy, works bool) {
 	for i := range r.steps {
 		r.steps[i].Tried = true
 	}
-	return r, works
+	return r, true
 }
 
 func isWorker(node *topology.Node) bool {

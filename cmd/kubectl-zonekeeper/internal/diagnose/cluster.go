@@ -1,6 +1,7 @@
 // Package diagnose finds why pods do not run and what the next failure will cost, and words it for an operator.
 //
 // A rule is a function from a read-only view of the cluster, and one object in it, to findings. rules.go lists them all.
+// A rule also offers remedies, and advice.go tries each on a copy of the cluster before it becomes a fix.
 // The decisions are those of package topology and the packages below it. Like them, it does no I/O.
 package diagnose
 

@@ -200,7 +200,8 @@ func explainClaim(c *Cluster, e *Explanation, claim *topology.Claim) []*topology
 	e.Findings = append(e.Findings, unbound...)
 	switch {
 	case claim.Volume == "" && len(unbound) == 0:
-		e.Findings = append(e.Findings, awaitsConsumer(claim))
+		e.Findings = append(e.Findings, waiting(ClaimPending, claimRef(claim),
+			fmt.Sprintf("StorageClass %s binds WaitForFirstConsumer, so PVC %s gets its disk when a pod uses it. That is normal.", claim.Class, claim.Name)))
 	case volume != nil:
 		for _, attachment := range cluster.SortedAttachments(c.AttachmentsOf(volume.Disk)) {
 			e.Findings = append(e.Findings, attachmentRisks(c, attachment)...)
@@ -208,14 +209,6 @@ func explainClaim(c *Cluster, e *Explanation, claim *topology.Claim) []*topology
 		e.Findings = append(e.Findings, firstOf(needing[*topology.Volume](inventory.Node), unreachableVolume)(c, volume)...)
 	}
 	return nil
-}
-
-func awaitsConsumer(claim *topology.Claim) Finding {
-	f := claimRef(claim).finding(ClaimPending, Note,
-		fmt.Sprintf("StorageClass %s binds WaitForFirstConsumer, so PVC %s gets its disk when a pod uses it. That is normal.",
-			claim.Class, claim.Name))
-	f.Outlook = Waiting
-	return f
 }
 
 func podStatus(c *Cluster, pod *topology.Pod) string {

@@ -157,8 +157,13 @@ type Step struct {
 }
 
 func stuck(id ID, about ref, summary string) Finding {
-	f := about.finding(id, Down, summary)
-	f.Outlook = Stuck
+	return about.finding(id, Down, summary).asOutage()
+}
+
+// waiting is a finding that needs nobody's help, however long it lasts.
+func waiting(id ID, about ref, summary string) Finding {
+	f := about.finding(id, Note, summary)
+	f.Outlook = Waiting
 	return f
 }
 
@@ -167,8 +172,7 @@ const patience = 2 * time.Minute
 
 // underWay is a finding for work that normally ends by itself. Once it is late, nobody can say that it will.
 func underWay(c *Cluster, id ID, about ref, since time.Time, summary string) Finding {
-	f := about.finding(id, Note, summary)
-	f.Outlook = Waiting
+	f := waiting(id, about, summary)
 	if late(c, since) {
 		f.Severity, f.Outlook = Down, Unknown
 		f.Summary += " That is late: it began " + age(c, since) + " ago."

@@ -212,8 +212,8 @@ func containerProblems(c *Cluster, pod *topology.Pod) []Finding {
 func containerTroubles(pod *v1.Pod) []string {
 	var troubles []string
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if waiting := status.State.Waiting; waiting != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason) {
-			troubles = append(troubles, fmt.Sprintf("container %s: %s %s", status.Name, waiting.Reason, excerpt(waiting.Message)))
+		if stalled := status.State.Waiting; stalled != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, stalled.Reason) {
+			troubles = append(troubles, fmt.Sprintf("container %s: %s %s", status.Name, stalled.Reason, excerpt(stalled.Message)))
 		} else if ended := status.State.Terminated; ended != nil && ended.ExitCode != 0 {
 			troubles = append(troubles, fmt.Sprintf("container %s: %s, exit code %d", status.Name, cmp.Or(ended.Reason, "ended"), ended.ExitCode))
 		}

@@ -229,19 +229,12 @@ func managedStep(c *Cluster, object metav1.Object, text, command string) Step {
 		}
 	}
 	marks := labels.Merge(object.GetLabels(), object.GetAnnotations())
-	for _, manager := range []struct{ key, name string }{
-		{"argocd.argoproj.io/tracking-id", "Argo CD"}, {"argocd.argoproj.io/instance", "Argo CD"},
-		{"kustomize.toolkit.fluxcd.io/name", "Flux"}, {"helm.toolkit.fluxcd.io/name", "Flux"},
-		{"objectset.rio.cattle.io/hash", "Rancher"}, {"configmanagement.gke.io/managed", "Config Sync"},
-	} {
-		if marks.Has(manager.key) {
-			return Step{Text: fmt.Sprintf("%s Do that in its source: %s manages it, and would undo a direct edit such as: %s", text, manager.name, command)}
-		}
-	}
-	switch {
-	case marks["addonmanager.kubernetes.io/mode"] == "Reconcile":
-		return Step{Text: text + " The cluster's add-on manager would undo an edit, so use a copy under another name, or the add-on's own settings."}
-	case marks["app.kubernetes.io/managed-by"] == "Helm":
+	switch manager := cluster.ManagerOf(marks.Get); {
+	case manager.Kind == cluster.GitOps:
+		return Step{Text: fmt.Sprintf("%s Do that in its source: %s manages it, and would undo a direct edit such as: %s", text, manager.Name, command)}
+	case manager.Kind == cluster.AddOn:
+		return Step{Text: text + " " + capital(manager.Name) + " would undo an edit, so use a copy under another name, or the add-on's own settings."}
+	case manager.Kind == cluster.Helm, marks["app.kubernetes.io/managed-by"] == "Helm":
 		text += " Put the same into the Helm release's values, or its next upgrade undoes it."
 	}
 	return Step{Text: text, Command: command}

@@ -228,9 +228,7 @@ func schedulingGates(c *Cluster, pod *topology.Pod) []Finding {
 		return nil
 	}
 	gates := each(c.PodObject(pod).Spec.SchedulingGates, func(g v1.PodSchedulingGate) string { return g.Name })
-	f := podRef(pod).finding(NotScheduled, Note, "The pod is not scheduled until the owner of its scheduling gate "+english.List(gates)+" removes it.")
-	f.Outlook = Waiting
-	return []Finding{f}
+	return []Finding{waiting(NotScheduled, podRef(pod), "The pod is not scheduled until the owner of its scheduling gate "+english.List(gates)+" removes it.")}
 }
 
 // notScheduled is for a pod that, as far as can be seen, fits somewhere. The scheduler has the last word on that.
