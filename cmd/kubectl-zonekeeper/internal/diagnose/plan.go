@@ -13,7 +13,6 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
-	"github.com/csi-zonekeeper/csi-zonekeeper/internal/fencing"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
@@ -235,7 +234,7 @@ func planPod(c *Cluster, outcome evacuation.PodPlan, from *topology.Node, loss e
 func whyStays(c *Cluster, pod *topology.Pod, node *topology.Node) []string {
 	taint, _ := fenceTaint(node)
 	why := "it " + toleranceText(pod, taint)
-	if _, ends := fencing.ToleratedFor(pod.Tolerations, taint, v1.Taint{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute}); ends {
+	if _, ends := controller.EvictedAfter(pod.Tolerations); ends {
 		why += ", until its tolerationSeconds run out"
 	}
 	if returnsToDeadNode(c, pod, node) {
