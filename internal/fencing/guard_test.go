@@ -25,9 +25,9 @@ func (w *world) expectHold(node, until string) {
 	}
 }
 
-func (w *world) fence(name string) {
-	w.machines[name].Status.Conditions[0].Status = v1.ConditionUnknown
-	w.machines[name].Spec.Taints = append(w.machines[name].Spec.Taints, evacuation.Taint(v1.TaintEffectNoExecute))
+func (m *machine) fence() {
+	m.Status.Conditions[0].Status = v1.ConditionUnknown
+	m.Spec.Taints = append(m.Spec.Taints, evacuation.Taint(v1.TaintEffectNoExecute))
 }
 
 func TestEveryHoldOfTheGuardEnds(t *testing.T) {
@@ -60,18 +60,18 @@ func TestEveryHoldOfTheGuardEnds(t *testing.T) {
 
 func TestAFreedDiskDoesNotGoBack(t *testing.T) {
 	story(t, "to a fenced node", func(w *world) {
-		w.fence("a1")
+		w.machines["a1"].fence()
 		w.expectHold("a1", "node a1 is Ready or has lost its out-of-service taint")
 		w.machines["a1"].Spec.Taints = nil
 		w.expectHold("a1", "")
 	})
 	story(t, "unless a pod that stays there needs it", func(w *world) {
-		w.fence("a1")
+		w.machines["a1"].fence()
 		w.pods["db"].Spec.Tolerations = []v1.Toleration{{Operator: v1.TolerationOpExists}}
 		w.expectHold("a1", "")
 	})
 	story(t, "nor when the attacher hears of its new VolumeAttachment first", func(w *world) {
-		w.fence("a1")
+		w.machines["a1"].fence()
 		delete(w.attachments, "db@a1")
 		for _, test := range []struct {
 			node           string
@@ -95,7 +95,7 @@ func TestOnlyADetachOrAPersonEndsAnUnattendedHold(t *testing.T) {
 		w.powerCut("a1")
 		w.expect(3*time.Minute, taint, deletePod, detach)
 		w.expectHold("a2", "or that node has the out-of-service taint")
-		w.fence("a1")
+		w.machines["a1"].fence()
 		w.expectHold("a2", "")
 	})
 }
