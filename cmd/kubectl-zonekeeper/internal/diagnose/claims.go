@@ -64,12 +64,12 @@ func whyUnbound(c *Cluster, claim *topology.Claim, pod *topology.Pod) []Finding 
 	switch {
 	case class != nil && !class.Immediate && claim.SelectedNode == "" && pod != nil && pod.Node != "":
 		return []Finding{stuck(NodeNameSkipsBinder, podRef(pod),
-			fmt.Sprintf("The pod sets nodeName, which passes the scheduler by, and PVC %s waits for the scheduler: class %s binds WaitForFirstConsumer.",
+			fmt.Sprintf("The pod sets nodeName, so it skips the scheduler, and PVC %s waits for the scheduler: class %s binds WaitForFirstConsumer.",
 				claim.Name, class.Name)).
-			offer(dropNodeName(), remedy{
-				steps:  Fix{{Text: "Tell the PVC its node yourself.", Command: c.on("annotate", claimRef(claim), "%s", volumehelper.AnnSelectedNode+"="+pod.Node)}},
-				change: editing(c.ClaimObject(claim.Key()), cluster.SelectNode(pod.Node)),
-			})}
+			offer(selectItsNode(c, pod)...).offer(dropNodeName(), remedy{
+			steps:  Fix{{Text: "Tell the PVC its node yourself.", Command: c.on("annotate", claimRef(claim), "%s", volumehelper.AnnSelectedNode+"="+pod.Node)}},
+			change: editing(c.ClaimObject(claim.Key()), cluster.SelectNode(pod.Node)),
+		})}
 	case class == nil || class.Driver == volumehelper.NotSupportedProvisioner || c.ClaimObject(claim.Key()).Spec.Selector != nil:
 		return unprovisioned(c, claim, class, pod)
 	case claim.SelectedNode != "" && c.Has(inventory.Node) && c.Node(claim.SelectedNode) == nil:

@@ -275,7 +275,9 @@ func onDeletedNode(c *Cluster, pod *topology.Pod) []Finding {
 	f := nodeRef(pod.Node).finding(NodeDeleted, Down, "Node "+pod.Node+" does not exist. Kubernetes deletes its pods within about a minute.")
 	if c.WorkloadOf(pod).Template != nil && namesNode(c, pod) {
 		f.Outlook = Stuck
-		return []Finding{f.with("Each replacement names it again, with nodeName.").offer(dropNodeName())}
+		r := dropNodeName()
+		r.effort = reconfigure // A rule that names no node is none to keep.
+		return []Finding{f.with("Each replacement names it again, with nodeName.").offer(r)}
 	}
 	wait := time.Minute
 	if len(c.AttachedDisks(pod)) > 0 {

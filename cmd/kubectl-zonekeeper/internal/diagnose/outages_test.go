@@ -277,7 +277,13 @@ func claimOutages() []outage {
 		{"lost volume", func(w *world) { w.unschedule(); w.remove(w.volume) }, []ID{ClaimCannotBind}, Stuck, []string{"pv-data-db-0, which does not exist"}},
 		{"volume of an earlier PVC", func(w *world) { w.unschedule(); w.claim.UID, w.claim.Status.Phase = "new", v1.ClaimPending },
 			[]ID{ClaimCannotBind}, Stuck, []string{`"uid":null`}},
-		{"nodeName", func(w *world) { w.unbind(); w.pend("a1"); w.set.Spec.Template.Spec.NodeName = "a1" }, []ID{NodeNameSkipsBinder}, Stuck, []string{`"nodeName":null`}},
+		{"nodeName", func(w *world) { w.unbind(); w.pend("a1"); w.set.Spec.Template.Spec.NodeName = "a1" }, []ID{NodeNameSkipsBinder}, Stuck,
+			[]string{"[[{Change sts/db to choose a1 with a nodeSelector", `"nodeName":null,"nodeSelector":{"kubernetes.io/hostname":"a1"}`, "may then run on any node"}},
+		{"nodeName, of a node that the scheduler would refuse", func(w *world) {
+			w.unbind()
+			w.pend("a1")
+			w.set.Spec.Template.Spec.NodeName, w.nodes["a1"].Spec.Unschedulable = "a1", true
+		}, []ID{NodeNameSkipsBinder}, Stuck, []string{"[[{Tell the PVC its node"}},
 		{"selected node is gone", func(w *world) { selected(w, "a9") }, []ID{SelectedNodeGone}, Stuck, []string{"selected-node-"}},
 		{"selected node has no driver", func(w *world) { selected(w, "a1"); w.registration("a1").Spec.Drivers = nil },
 			[]ID{DriverNotOnNode}, Stuck, []string{"The scheduler chose that node", `"operator":"NotIn","values":["a1"]`, "selected-node-"}},

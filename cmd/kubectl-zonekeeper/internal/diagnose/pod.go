@@ -8,6 +8,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/disks"
@@ -87,7 +88,30 @@ func namesNode(c *Cluster, pod *topology.Pod) bool {
 }
 
 func dropNodeName() remedy {
-	return remedy{edits: []specEdit{{text: "leave nodeName out, so that the scheduler chooses", apply: func(spec *v1.PodSpec) { spec.NodeName = "" }}}}
+	return remedy{effort: weakerRule, edits: []specEdit{{
+		text: "leave nodeName out, so that the scheduler chooses", cost: "The pod may then run on any node.",
+		apply: func(spec *v1.PodSpec) { spec.NodeName = "" },
+	}}}
+}
+
+// selectItsNode keeps a pod on the node that it names, but through the scheduler. That heeds taints, which nodeName does not.
+func selectItsNode(c *Cluster, pod *topology.Pod) []remedy {
+	node := c.Node(pod.Node)
+	if node == nil {
+		return nil
+	}
+	r := remedy{edits: []specEdit{{text: "choose " + node.Name + " with a nodeSelector in place of nodeName", apply: func(spec *v1.PodSpec) {
+		spec.NodeName = ""
+		selectNode(spec, node)
+	}}}}
+	if len(nodesAfter(c, pod, r)) == 0 {
+		return nil
+	}
+	return []remedy{r}
+}
+
+func selectNode(spec *v1.PodSpec, node *topology.Node) {
+	spec.NodeSelector = labels.Merge(spec.NodeSelector, labels.Set{v1.LabelHostname: node.Labels[v1.LabelHostname]})
 }
 
 // mountedTwice reports a pod that names one volume twice. The kubelet mounts it once, waits for the other name for ever, and may say nothing.

@@ -10,7 +10,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/cluster"
@@ -62,9 +61,7 @@ func beside(c *Cluster, pod, holder *topology.Pod) []remedy {
 		spec.Affinity.PodAffinity = cmp.Or(spec.Affinity.PodAffinity, &v1.PodAffinity{})
 		terms := &spec.Affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 		*terms = append(*terms, v1.PodAffinityTerm{TopologyKey: v1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: stable}})
-	}}, {text: "run on " + node.Name + ", where " + holder.Name + " is now", apply: func(spec *v1.PodSpec) {
-		spec.NodeSelector = labels.Merge(spec.NodeSelector, labels.Set{v1.LabelHostname: node.Labels[v1.LabelHostname]})
-	}}}
+	}}, {text: "run on " + node.Name + ", where " + holder.Name + " is now", apply: func(spec *v1.PodSpec) { selectNode(spec, node) }}}
 	if len(stable) == 0 {
 		edits = edits[1:]
 	}
