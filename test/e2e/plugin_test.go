@@ -7,11 +7,19 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simdriver"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
 )
 
@@ -105,13 +113,16 @@ func TestPluginFixesTemplates(t *testing.T) {
 		t.Errorf("the old pod %s still runs", pod.Name)
 	}
 
-	nodes[1-slices.Index(nodes, first)].Taint("dedicated=db", corev1.TaintEffectNoSchedule)
-	named := w.StatefulSet("named", 1, class)
-	named.Spec.Template.Spec.NodeName = first.Name
-	w.Create(named)
-	pluginApplies(w, pluginExplains(w, "sts/named", "node-name-unbound-claim")[0].Fixes[0])
-	pluginApplies(w, pluginExplains(w, "sts/named", "no-eligible-node")[0].Fixes[0])
-	w.WaitRunning("named-0")
+	// A pod that names its node stays with it, also where the scheduler would refuse that node.
+	for i, node := range nodes {
+		named := w.StatefulSet(fmt.Sprint("named", i), 1, class)
+		named.Spec.Template.Spec.NodeName = node.Name
+		w.Create(named)
+		pluginApplies(w, pluginExplains(w, "sts/"+named.Name, "node-name-unbound-claim")[0].Fixes[0])
+		if pod := w.WaitRunning(named.Name + "-0"); pod.Spec.NodeName != node.Name {
+			t.Errorf("%s runs on %s, and asked for %s", pod.Name, pod.Spec.NodeName, node.Name)
+		}
+	}
 }
 
 func TestPluginSendsReadersToTheNodeOfTheirDatabase(t *testing.T) {
@@ -153,10 +164,13 @@ func TestPluginFreesPodsThatAFenceLeaves(t *testing.T) {
 	class := w.Class("disk", testbed.WaitForConsumer)
 	tolerant, held := w.StatefulSet("tolerant", 1, class), w.StatefulSet("held", 1, class)
 	tolerant.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	held.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Key: "dedicated", Operator: corev1.TolerationOpExists}}
 	w.Create(class, tolerant, held)
 	w.WaitAllRunning(2)
 	w.Patch(w.GetPod("held-0"), `{"metadata":{"finalizers":["example.com/backup"]}}`)
-	w.AddNodes("a2")
+	for _, node := range append(w.AddNodes("a2"), dead) { // The fix must keep that much of the toleration.
+		node.Taint("dedicated=db", corev1.TaintEffectNoSchedule)
+	}
 	dead.Kill()
 
 	if result := w.Plugin("fence", dead.Name, "--yes"); result.Code != 1 || !strings.Contains(result.Stdout, "0 of 2 pods with disks run again") {
@@ -172,6 +186,85 @@ func TestPluginFreesPodsThatAFenceLeaves(t *testing.T) {
 		if pod.Spec.NodeName == dead.Name {
 			t.Errorf("%s is still on the dead node", pod.Name)
 		}
+	}
+}
+
+func TestPluginForetellsADrain(t *testing.T) {
+	t.Parallel()
+	w := bed.World(t, testbed.Options{Mode: testbed.Stock})
+	w.AddNode(testbed.NodeSpec{Name: "old", Zone: w.Zone("a"), Labels: map[string]string{"pool": w.Namespace}})
+	class := w.Class("disk", testbed.WaitForConsumer)
+	set := w.StatefulSet("db", 1, class)
+	budget := &policyv1.PodDisruptionBudget{
+		ObjectMeta: w.Meta("db"), Spec: policyv1.PodDisruptionBudgetSpec{Selector: set.Spec.Selector, MinAvailable: new(intstr.FromInt32(1))},
+	}
+	w.Create(class, set, budget)
+	w.WaitRunning("db-0")
+	pool := " -l pool=" + w.Namespace
+	plan, drain := "kubectl zonekeeper plan"+pool, "kubectl drain --ignore-daemonsets"+pool
+
+	shellSays(w, plan, 1, "db-0 NOWHERE", "0 of 1 in the end")
+	next := w.AddNodes("a2")[0]
+	shellSays(w, plan, 0, "db-0 MOVES to "+next.Name)
+	shellSays(w, plan+" --drain", 1, "db-0 BLOCKED PodDisruptionBudget db allows no disruption", "1 of 1 meanwhile")
+	shellSays(w, drain+" --dry-run=server --timeout=1s", 1, "disruption budget")
+
+	w.Patch(budget, `{"spec":{"minAvailable":0}}`)
+	shellSays(w, plan+" --drain", 0, "db-0 MOVES to "+next.Name, "0 of 1 meanwhile, 1 of 1 in the end")
+	pluginApplies(w, nil, drain)
+	if pod := w.WaitAllRunning(1)[0]; pod.Spec.NodeName != next.Name {
+		t.Errorf("db-0 runs on %s", pod.Spec.NodeName)
+	}
+}
+
+// TestPluginFollowsANewPVC takes one pod past too little capacity, a node without the driver and a stock-out.
+func TestPluginFollowsANewPVC(t *testing.T) {
+	t.Parallel()
+	w := bed.World(t, testbed.Options{Mode: testbed.Stock, Driver: simdriver.Config{Pick: simdriver.FirstPreferred}})
+	w.Patch(&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: w.Driver}}, `{"spec":{"storageCapacity":true}}`)
+	w.AddNode(testbed.NodeSpec{Name: "metal", Zone: w.Zone("a"), NoDriver: true, Taints: []corev1.Taint{{Key: "metal", Effect: corev1.TaintEffectNoSchedule}}})
+	nodes := w.AddNodes("a1", "b1")
+	cordon := func(cordoned bool, nodes ...*testbed.Node) {
+		for _, node := range nodes {
+			node.Update(func(n *corev1.Node) { n.Spec.Unschedulable = cordoned })
+		}
+	}
+	cordon(true, nodes...)
+	class := w.Class("disk", testbed.WaitForConsumer)
+	set, shape := w.StatefulSet("db", 1, class), w.Deployment("plugin", appsv1.RecreateDeploymentStrategyType).Spec
+	set.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Key: "metal", Operator: corev1.TolerationOpExists}}
+	shape.Template.Spec.NodeSelector = map[string]string{testbed.WorldLabel: w.Namespace}
+	shape.Template.Spec.Containers[0].Name = "registrar"
+	shape.Template.Spec.Containers[0].Args = []string{"--kubelet-registration-path=/var/lib/kubelet/plugins/" + w.Driver + "/csi.sock"}
+	capacity := &storagev1.CSIStorageCapacity{
+		ObjectMeta: w.Meta("pool"), StorageClassName: class.Name, NodeTopology: &metav1.LabelSelector{}, Capacity: new(resource.MustParse("1Mi")),
+	}
+	w.Create(class, capacity, &appsv1.DaemonSet{ObjectMeta: w.Meta("plugin"), Spec: appsv1.DaemonSetSpec{Selector: shape.Selector, Template: shape.Template}}, set)
+	const explain = "kubectl zonekeeper explain db-0"
+
+	shellSays(w, "kubectl get pod db-0 -o yaml", 0, "did not have enough free storage")
+	shellSays(w, explain, 1, "no-storage-capacity", "room for 1Mi at most")
+	w.Patch(capacity, `{"capacity":"1Ti"}`)
+
+	shellSays(w, explain, 1, "driver-not-on-node", "/plugin does not tolerate metal:NoSchedule")
+	w.Cloud.Inject(func(call simdriver.Call) (fault simdriver.Fault) {
+		if request := call.CreateRequest(); request != nil && request.GetAccessibilityRequirements().GetPreferred()[0].GetSegments()[w.ZoneKey] == nodes[0].Zone {
+			fault.Err = status.Error(codes.Unavailable, "ZONE_RESOURCE_POOL_EXHAUSTED")
+		}
+		return fault
+	})
+	cordon(false, nodes[0])
+	pluginApplies(w, pluginExplains(w, "db-0", "driver-not-on-node")[0].Fixes[1])
+
+	shellSays(w, explain, 1, "The cloud has no capacity", "Event ProvisioningFailed")
+	cordon(false, nodes[1])
+	fix := pluginExplains(w, "db-0", "claim-pending")[0].Fixes[0]
+	if pluginApplies(w, fix); strings.HasPrefix(fix[len(fix)-1].Text, "Restart csi-provisioner") {
+		w.Controller().Kill()
+		w.NewController().Start()
+	}
+	if pod := w.WaitRunning("db-0"); pod.Spec.NodeName != nodes[1].Name {
+		t.Errorf("db-0 runs on %s", pod.Spec.NodeName)
 	}
 }
 
