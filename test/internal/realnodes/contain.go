@@ -28,10 +28,11 @@ const (
 	// machineNamespaces are those that each node has to itself.
 	machineNamespaces = syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWNET | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC
 
-	// These tell the program, when it is run again, where the kit and its cluster's folder are, and which node it is.
+	// These tell the program, when it is run again, where the kit and its cluster's folder are, and its node's name and address.
 	kitEnv     = "REALNODES_KIT"
 	clusterEnv = "REALNODES_CLUSTER"
 	nodeEnv    = "REALNODES_NODE"
+	addressEnv = "REALNODES_ADDRESS"
 )
 
 // Contained tells whether this process was started by Kit.Run, and so may Start a cluster.

@@ -51,7 +51,8 @@ func runInit(name string) error {
 		var err error
 		switch received {
 		case startKubelet:
-			kubelet, err = daemon("kubelet", "--config=kubelet.yaml", "--kubeconfig=kubeconfig", "--v=2")
+			// Without --node-ip, each status update looks the node's name up first. No DNS answers here, which would delay mounts by seconds.
+			kubelet, err = daemon("kubelet", "--config=kubelet.yaml", "--kubeconfig=kubeconfig", "--node-ip="+os.Getenv(addressEnv), "--v=2")
 		case killKubelet:
 			err = kubelet.Kill()
 		}

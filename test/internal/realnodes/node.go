@@ -65,7 +65,7 @@ func (n *Node) boot() error {
 	cmd := exec.Command(n.c.kit.program(self),
 		"link set lo up", "address add "+n.address()+"/24 dev eth0", "link set eth0 up", "route add default via "+gateway)
 	var complaints strings.Builder
-	cmd.Dir, cmd.Env, cmd.Stderr = n.file(), append(os.Environ(), nodeEnv+"="+n.Name), &complaints
+	cmd.Dir, cmd.Env, cmd.Stderr = n.file(), append(os.Environ(), nodeEnv+"="+n.Name, addressEnv+"="+n.address()), &complaints
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: machineNamespaces}
 	plugged, inErr := cmd.StdinPipe()
 	booted, outErr := cmd.StdoutPipe()
