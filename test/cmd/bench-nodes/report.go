@@ -80,13 +80,13 @@ func report(out io.Writer, all results) {
 
 	everyArm := []arm{alone, tainted, unattended}
 	fmt.Fprint(out, "\nSeconds from the power cut:\n\n")
-	fmt.Fprint(out, "| Case | Failover by | Until the taint or the decision | Until the database runs | Against Kubernetes alone | Trials | Load |\n|---|---|---|---|---|---|---|\n")
+	fmt.Fprint(out, "| Case | Failover by | Until the failover starts | Until the database runs | Against Kubernetes alone | Trials | Load |\n|---|---|---|---|---|---|---|\n")
 	rows(everyArm, func(own, baseline results) []string {
 		load := own.median(func(t trial) float64 { return t.Load })
 		return []string{own.spread(noticed), own.spread(running), own.against(baseline, running), fmt.Sprint(len(own)), fmt.Sprintf("%.1f", load)}
 	})
 
-	fmt.Fprint(out, "\nMedian seconds from the taint or the decision until the last pod or disk got this far:\n\n")
+	fmt.Fprint(out, "\nMedian seconds from the start of the failover until the last pod or disk got this far:\n\n")
 	fmt.Fprint(out, "| Case | Failover by | Detach begun | Old pod gone | New pod scheduled | Attached | Mounted | Running |\n|---|---|---|---|---|---|---|---|\n")
 	rows(everyArm, func(own, _ results) (cells []string) {
 		for _, stage := range []figure{detaching, podGone, scheduled, attached, mounted, running} {

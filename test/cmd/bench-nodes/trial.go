@@ -60,7 +60,7 @@ func runCluster(t testbed.T, c benchCase, cluster, rounds int, out *json.Encoder
 		time.Sleep((phase - time.Since(began)%collectionPeriod + collectionPeriod) % collectionPeriod)
 
 		for _, result := range b.cutPower(round) {
-			t.Logf("%s, %s: running %.1f s after the power cut, %.1f s after the taint or the decision",
+			t.Logf("%s, %s: running %.1f s after the power cut, %.1f s after the failover started",
 				c.name, result.Arm.title(), result.Running, result.Running-result.Noticed)
 			b.Must(out.Encode(result))
 		}
