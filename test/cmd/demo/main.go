@@ -83,7 +83,11 @@ func (d demo) compare(quick bool) {
 	fmt.Println("Restarting the driver's controller with csi-zonekeeper in it. New StorageClasses say zonekeeper/placement: pin.")
 	d.Controller().Kill()
 	d.SetMode(testbed.Proxy)
-	d.NewController().Start()
+	// No pod runs csi-zonekeeper here, so only its Lease shows it to kubectl zonekeeper.
+	d.Grant("leader-election")
+	controller := d.NewController()
+	controller.Sidecar.Args = append(controller.Sidecar.Args, "--leader-election", "--leader-election-namespace="+d.Namespace)
+	controller.Start()
 	with := outcome{d.showPlacement("after", "zonekeeper/placement=pin"), d.showFailover(second)}
 	if with.running < zoneBoundPods {
 		d.t.Errorf("only %d of %d pods run with csi-zonekeeper", with.running, zoneBoundPods)

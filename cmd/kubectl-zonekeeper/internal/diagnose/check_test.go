@@ -17,6 +17,7 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/cmd/kubectl-zonekeeper/internal/move"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology/placement"
 )
 
 // hazard is a cluster in which db-0 runs, or is meant not to, with the one finding of check.
@@ -91,6 +92,11 @@ func hazards() []hazard {
 			w.remove(w.sidecar)
 		},
 			ClassNotPinned, Risk, "No csi-zonekeeper runs"},
+		{"pinned, with a sidecar that has pinned before and is gone", func(w *world) {
+			w.class.Annotations = map[string]string{"zonekeeper/placement": "pin"}
+			w.claim.Annotations = map[string]string{placement.RecordAnnotation: string(w.claim.UID) + "/a"}
+			w.remove(w.sidecar)
+		}, ClassNotPinned, Risk, "No csi-zonekeeper runs"},
 		{"pinned, with the sidecar bypassed", func(w *world) {
 			w.sidecar.Spec.Containers[0].Args = append(w.sidecar.Spec.Containers[0].Args, "--csi-address=/csi/csi.sock")
 			w.sidecar.Spec.Containers = append(w.sidecar.Spec.Containers, v1.Container{Name: "provisioner", Image: "sig-storage/csi-provisioner:v5", Args: []string{"--csi-address=/csi/csi.sock"}})

@@ -24,7 +24,7 @@ func pin(c *Cluster, class *topology.Class) remedy {
 
 // proxied reports whether a class's calls may pass through csi-zonekeeper.
 func proxied(c *Cluster, class *topology.Class) bool {
-	return c.controllers.Of(class.Driver).WhyNotPinning() == "" || runsOutside(c, class.Driver)
+	return c.controllers.Of(class.Driver).WhyNotPinning() == ""
 }
 
 // pins reports whether csi-zonekeeper puts a class's new disks where their pods can run.

@@ -20,19 +20,13 @@ func driversInUse(c *Cluster) []string {
 // noZonekeeper reports a driver of zonal disks that has no csi-zonekeeper.
 func noZonekeeper(c *Cluster, driver string) []Finding {
 	switch d := c.controllers.Of(driver); {
-	case !c.Zonal(driver) || d.Runs() || runsOutside(c, driver):
+	case !c.Zonal(driver) || d.Runs():
 		return nil
 	case d.Mode() == controller.Unknown:
 		return []Finding{{missing: missing{aside: Gap{What: "whether csi-zonekeeper runs for " + driver, Why: "the driver's pods are not in the input"}}}}
 	}
 	return []Finding{driverRef(driver).finding(NoZonekeeper, Note, "No csi-zonekeeper runs for "+driver+", so Kubernetes alone places and moves its disks.").
 		suggest(Step{Text: "Add it to the driver's controller, or run it standalone.", Command: "kubectl zonekeeper inject --help"})}
-}
-
-// runsOutside reports whether a driver's controller is not in the cluster, and csi-zonekeeper has pinned PVCs for it all the same.
-func runsOutside(c *Cluster, driver string) bool {
-	d := c.controllers.Of(driver)
-	return d.Mode() == controller.Absent && len(d.Replicas) == 0 && hasRecords(c, driver)
 }
 
 func hasRecords(c *Cluster, driver string) bool {
