@@ -141,7 +141,7 @@ func forcedDetach(c *Cluster, f Finding, waiter *topology.Pod) Finding {
 func detach(c *Cluster, attachment *topology.Attachment, text string) remedy {
 	step := Step{Text: text}
 	if c.Has(inventory.Attachment) {
-		step.Command = c.on("delete", attachmentRef(attachment), "")
+		step.Command = c.on("delete", attachmentRef(attachment), noWait)
 	}
 	return remedy{steps: Fix{step}, change: removing(attachment)}
 }

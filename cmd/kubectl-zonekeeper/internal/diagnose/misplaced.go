@@ -126,7 +126,7 @@ func recreateClaims(c *Cluster, pod *topology.Pod) []remedy {
 		step.Command = c.onSame(claimRef(claim), claim.UID, unbinding(c.ClaimObject(claim.Key()))...) + c.kubectl("replace --force -f -")
 		if fromTemplate(c, pod, claim) {
 			// Its controller would race with a create of ours.
-			step.Command = c.onSame(claimRef(claim), claim.UID) + c.kubectl("delete -f -")
+			step.Command = c.onSame(claimRef(claim), claim.UID) + c.kubectl("delete -f - "+noWait)
 			r.then = Fix{recreatePod(c, pod, "Delete the pod. It and its PVC are then made again.")}
 		}
 		r = r.and(remedy{steps: Fix{step}, change: editing(c.ClaimObject(claim.Key()), func(object *v1.PersistentVolumeClaim) {

@@ -221,7 +221,7 @@ func toleratesFence(c *Cluster, pod *topology.Pod, node *topology.Node) Finding 
 	}
 	if !evacuation.Tainted(node) {
 		// Forcing is unsafe until then, and this delete is harmless if it comes early.
-		r.then = Fix{{Text: "Once " + node.Name + " is fenced, delete the pod.", Command: c.on("delete", podRef(pod), "--wait=false")}}
+		r.then = Fix{{Text: "Once " + node.Name + " is fenced, delete the pod.", Command: c.on("delete", podRef(pod), noWait)}}
 		return f.offer(r)
 	}
 	text := "Force-delete the pod."
@@ -230,7 +230,7 @@ func toleratesFence(c *Cluster, pod *topology.Pod, node *topology.Node) Finding 
 	}
 	// By name alone, it could hit a replacement that already runs on a live node.
 	selector := "metadata.name=" + pod.Name + ",spec.nodeName=" + node.Name
-	r.then = Fix{{Text: text, Command: c.kubectl("delete pod -n %s --field-selector %s --force --grace-period=0", pod.Namespace, selector)}}
+	r.then = Fix{{Text: text, Command: c.kubectl("delete pod -n %s --field-selector %s --force --grace-period=0 "+noWait, pod.Namespace, selector)}}
 	return f.offer(r)
 }
 

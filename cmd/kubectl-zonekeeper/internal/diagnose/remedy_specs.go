@@ -246,7 +246,7 @@ func ownerRef(namespace string, owner *metav1.OwnerReference) ref {
 }
 
 func deletePod(c *Cluster, pod *topology.Pod, text string) Step {
-	return Step{Text: text, Command: c.on("delete", podRef(pod), "--ignore-not-found")}
+	return Step{Text: text, Command: c.on("delete", podRef(pod), "--ignore-not-found "+noWait)}
 }
 
 // recreatePod has a pod scheduled anew, also one that no controller would make again.

@@ -267,6 +267,31 @@ func TestACommandThatChangesTheClusterHasBeenTried(t *testing.T) {
 	}
 }
 
+func TestNoDeleteWaitsForANameThatMayComeBack(t *testing.T) {
+	arrangements := faults()
+	for _, tc := range adviceCases() {
+		arrangements = append(arrangements, tc.arrange)
+	}
+	deletes := 0
+	for _, arrange := range arrangements {
+		w := newWorld()
+		arrange(w)
+		for _, f := range w.cluster().Check("").Findings {
+			for _, step := range slices.Concat(f.Fixes...) {
+				if !strings.Contains(step.Command, "kubectl delete") {
+					continue
+				}
+				if deletes++; !strings.Contains(step.Command, "--wait=false") {
+					t.Errorf("%s: this can hang: %s", f.ID, step.Command)
+				}
+			}
+		}
+	}
+	if deletes == 0 {
+		t.Error("no fix deletes anything")
+	}
+}
+
 func TestOnlyFixesThatWorkAreOffered(t *testing.T) {
 	for name, tc := range adviceCases() {
 		t.Run(name, func(t *testing.T) {

@@ -48,6 +48,9 @@ func (s shell) on(verb string, about ref, format string, values ...string) strin
 	return s.kubectl(strings.TrimSpace(verb+" "+strings.ReplaceAll(target, "%", "%%")+" "+format), values...)
 }
 
+// noWait goes on every delete. kubectl can otherwise wait for ever, for a replacement that has taken the same name.
+const noWait = "--wait=false"
+
 // patch returns the command that sets the field at a dotted path. A nil value removes it.
 func (s shell) patch(about ref, path string, value any) string {
 	keys := strings.Split(path, ".")
