@@ -87,8 +87,7 @@ type Snapshot struct {
 	podsByAntiAffinity index[label, *Pod]
 	loads              map[string]load
 
-	// parallel is by StatefulSet.
-	parallel map[types.NamespacedName]bool
+	statefulSets map[types.NamespacedName]*StatefulSet
 	// budgets are by namespace.
 	budgets           index[string, *Budget]
 	reportsCapacity   map[string]bool
@@ -113,7 +112,7 @@ func NewSnapshot(objects ...runtime.Object) *Snapshot {
 		pods:         map[types.NamespacedName]*Pod{},
 		loads:        map[string]load{},
 
-		parallel:        map[types.NamespacedName]bool{},
+		statefulSets:    map[types.NamespacedName]*StatefulSet{},
 		reportsCapacity: map[string]bool{},
 		capacities:      map[types.NamespacedName]*capacity{},
 	}

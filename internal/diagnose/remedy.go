@@ -6,7 +6,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/advice"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
@@ -70,11 +69,10 @@ func scaleUp(c *Cluster, pod *topology.Pod, refusals []refusal) []remedy {
 		!slices.ContainsFunc(refusals, func(r refusal) bool { return r.has(topology.Skew) }) {
 		return nil
 	}
-	firstOrdinal := int(ptr.Deref(w.StatefulSet.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
 	var added []*v1.Pod
 	for replicas := w.Replicas() + 1; ; replicas++ {
 		next := c.PodObject(pod).DeepCopy()
-		next.Name, next.Spec.NodeName = fmt.Sprintf("%s-%d", w.Name, firstOrdinal+replicas-1), ""
+		next.Name, next.Spec.NodeName = fmt.Sprintf("%s-%d", w.Name, topology.FirstOrdinal(w.StatefulSet)+replicas-1), ""
 		for _, volume := range next.Spec.Volumes {
 			if volume.PersistentVolumeClaim != nil && hasClaimTemplate(w, volume.Name) {
 				volume.PersistentVolumeClaim.ClaimName = volume.Name + "-" + next.Name

@@ -3,7 +3,6 @@ package move
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -12,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
+
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 // patch returns the write that makes a change, or an idle step if the object is so already.
@@ -94,27 +95,17 @@ func diskLike(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume) v1.P
 	}
 }
 
-// ordinalIn returns the number that follows a prefix and a dash in a name.
-func ordinalIn(name, prefix string) (int, bool) {
-	suffix, found := strings.CutPrefix(name, prefix+"-")
-	ordinal, err := strconv.Atoi(suffix)
-	return ordinal, found && err == nil && ordinal >= 0
-}
-
-func firstOrdinal(set *appsv1.StatefulSet) int {
-	return int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
-}
-
 // wants reports whether a StatefulSet should have a pod of this name.
 func wants(set *appsv1.StatefulSet, pod string) bool {
-	ordinal, found := ordinalIn(pod, set.Name)
-	return found && !terminating(set) && ordinal >= firstOrdinal(set) && ordinal < firstOrdinal(set)+int(ptr.Deref(set.Spec.Replicas, 1))
+	ordinal, found := topology.Ordinal(pod, set.Name)
+	first := topology.FirstOrdinal(set)
+	return found && !terminating(set) && ordinal >= first && ordinal < first+int(ptr.Deref(set.Spec.Replicas, 1))
 }
 
 // templateOf returns the template from which a StatefulSet would create a PVC, or nil.
 func templateOf(set *appsv1.StatefulSet, claim string) *v1.PersistentVolumeClaim {
 	for i, template := range set.Spec.VolumeClaimTemplates {
-		if _, found := ordinalIn(claim, template.Name+"-"+set.Name); found {
+		if _, found := topology.Ordinal(claim, template.Name+"-"+set.Name); found {
 			return &set.Spec.VolumeClaimTemplates[i]
 		}
 	}

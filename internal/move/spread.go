@@ -11,6 +11,7 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/english"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/inventory"
 	"github.com/csi-zonekeeper/csi-zonekeeper/internal/view"
+	"github.com/csi-zonekeeper/csi-zonekeeper/topology"
 )
 
 // PlanStatefulSet is Spread for the StatefulSet of a request.
@@ -33,7 +34,7 @@ func (p Planner) statefulSetOf(r Request) *view.Workload {
 // isOfStatefulSet goes by names, since the StatefulSet or its pod may have gone.
 func (m Move) isOfStatefulSet(namespace, name string) bool {
 	return m.Namespace == namespace && slices.ContainsFunc(m.Pods, func(pod string) bool {
-		_, found := ordinalIn(pod, name)
+		_, found := topology.Ordinal(pod, name)
 		return found
 	})
 }

@@ -26,9 +26,9 @@ func (p Planner) fromTemplate(pod *topology.Pod) *v1.Pod {
 		return nil
 	}
 	if set := w.StatefulSet; set != nil {
-		ordinal, _ := ordinalIn(pod.Name, w.Name)
+		ordinal, _ := topology.Ordinal(pod.Name, w.Name)
 		rolling := ptr.Deref(set.Spec.UpdateStrategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{})
-		if ordinal < firstOrdinal(set)+int(ptr.Deref(rolling.Partition, 0)) {
+		if ordinal < topology.FirstOrdinal(set)+int(ptr.Deref(rolling.Partition, 0)) {
 			return nil
 		}
 	}

@@ -81,18 +81,15 @@ func (p *planning) checkOrder(set *appsv1.StatefulSet, pod *topology.Pod) {
 	if set == nil || set.Spec.PodManagementPolicy == appsv1.ParallelPodManagement {
 		return
 	}
-	ordinal, _ := ordinalIn(pod.Name, set.Name)
-	for lower := firstOrdinal(set); lower < ordinal; lower++ {
-		if name := fmt.Sprintf("%s-%d", set.Name, lower); !p.serves(name) {
-			if p.leavesLostZone() {
-				p.Warn("StatefulSet %s creates no pod %s until %s is Ready.", set.Name, pod.Name, name)
-			} else {
-				p.refuseForNow("Get that pod running first.", "pod %s is not Ready, so StatefulSet %s would not create %s again", name,
-					set.Name, pod.Name)
-			}
-			break
-		}
+	switch down := evacuation.DownPredecessor(p.Cluster.Snapshot(), pod, nil); {
+	case down == "":
+	case p.leavesLostZone():
+		p.Warn("StatefulSet %s creates no pod %s until %s is Ready.", set.Name, pod.Name, down)
+	default:
+		p.refuseForNow("Get that pod running first.", "pod %s is not Ready, so StatefulSet %s would not create %s again", down,
+			set.Name, pod.Name)
 	}
+	ordinal, _ := topology.Ordinal(pod.Name, set.Name)
 	if !p.leavesLostZone() && wants(set, fmt.Sprintf("%s-%d", set.Name, ordinal+1)) {
 		p.Warn("StatefulSet %s is OrderedReady: while %s is down, it replaces no pod with a higher ordinal.", set.Name, pod.Name)
 	}
@@ -142,7 +139,7 @@ func (p *planning) replicaNames(w *view.Workload) (names []string) {
 	if w.StatefulSet != nil {
 		// One of these is missing if there are more, so a huge number of replicas costs no time.
 		for i := range min(w.Replicas(), len(w.Pods)+1) {
-			names = append(names, fmt.Sprintf("%s-%d", w.Name, firstOrdinal(w.StatefulSet)+i))
+			names = append(names, fmt.Sprintf("%s-%d", w.Name, topology.FirstOrdinal(w.StatefulSet)+i))
 		}
 	}
 	return names

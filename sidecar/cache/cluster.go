@@ -75,7 +75,7 @@ func (c *Cluster) IncludeNamespaces(client kubernetes.Interface) {
 	c.includeOptional(newStore(c, 0, "namespaces", client.CoreV1().Namespaces()))
 }
 
-// IncludeStatefulSets adds their pod management policies, which only failover reads. Call it before Run.
+// IncludeStatefulSets adds the order of their pods, which only failover reads. Call it before Run.
 func (c *Cluster) IncludeStatefulSets(client kubernetes.Interface) {
 	c.includeOptional(newStore(c, 0, "statefulsets", client.AppsV1().StatefulSets("")))
 }

@@ -11,32 +11,34 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
 
+// mostPredecessors bounds the work for a pod with a huge ordinal.
+const mostPredecessors = 1000
+
 // DownPredecessor names an earlier pod that keeps a pod's StatefulSet from making it again, if there is one. It leaves
-// out those that are down only for the failover that moves this pod too.
+// out those that are down only for the failover that moves this pod too. movesToo is nil if no other pod moves.
 func DownPredecessor(snapshot *topology.Snapshot, pod *topology.Pod, movesToo func(earlier *topology.Pod) bool) string {
-	for _, key := range predecessors(snapshot, pod) {
-		switch earlier := snapshot.Pod(key); {
-		case earlier == nil && hasLeftClaim(snapshot, pod, key.Name), // Ordinals need not start at 0.
-			earlier != nil && earlier.Owner == pod.Owner && !snapshot.Serving(earlier) && !movesToo(earlier):
-			return key.Name
+	set := snapshot.StatefulSetOf(pod)
+	inOrder, first := policy.OwnerProfileOfPod(pod).InOrder, 0
+	if set != nil {
+		inOrder, first = !set.Parallel, set.FirstOrdinal
+	}
+	ordinal, found := topology.Ordinal(pod.Name, pod.Owner.Name)
+	if !found || !inOrder {
+		return ""
+	}
+	for i := max(first, ordinal-mostPredecessors); i < ordinal; i++ {
+		name := pod.Owner.Name + "-" + strconv.Itoa(i)
+		switch earlier := snapshot.Pod(types.NamespacedName{Namespace: pod.Namespace, Name: name}); {
+		case earlier == nil:
+			// Without the StatefulSet, only a PVC shows that the ordinals start so low.
+			if set != nil || hasLeftClaim(snapshot, pod, name) {
+				return name
+			}
+		case !snapshot.Serving(earlier) && (movesToo == nil || !movesToo(earlier)):
+			return name
 		}
 	}
 	return ""
-}
-
-// predecessors names the pods that must be Ready before a pod is made. A StatefulSet that the snapshot lacks is
-// supposed to be OrderedReady.
-func predecessors(snapshot *topology.Snapshot, pod *topology.Pod) (keys []types.NamespacedName) {
-	const most = 1000
-	set := types.NamespacedName{Namespace: pod.Namespace, Name: pod.Owner.Name}
-	ordinal, err := strconv.Atoi(strings.TrimPrefix(pod.Name, set.Name+"-"))
-	if err != nil || !policy.OwnerProfileOfPod(pod).InOrder || snapshot.IsParallel(set) {
-		return nil
-	}
-	for i := max(0, ordinal-most); i < ordinal; i++ {
-		keys = append(keys, types.NamespacedName{Namespace: pod.Namespace, Name: set.Name + "-" + strconv.Itoa(i)})
-	}
-	return keys
 }
 
 // hasLeftClaim reports whether the templates of a pod's StatefulSet have made a PVC for another of its pods.

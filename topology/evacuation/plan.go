@@ -101,21 +101,16 @@ type AttachmentPlan struct {
 // from the snapshot or fresher. No drivers means every CSI driver. It looks at no other node, so no verdict is Nowhere.
 func Decide(snapshot *topology.Snapshot, drivers []string, node *topology.Node, pods []*topology.Pod) Plan {
 	d := decision{view: view{snapshot, drivers}, node: node}
-	pods = slices.SortedFunc(slices.Values(pods), func(a, b *topology.Pod) int {
-		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
-	})
+	fencedWithoutEviction, deleted := Tainted(node) && !evicts(node), snapshot.Node(node.Name) == nil
 	movesToo := func(earlier *topology.Pod) bool { return earlier.Node == node.Name && earlier.ContainersReady }
-	for _, pod := range pods {
+	for _, pod := range slices.SortedFunc(slices.Values(pods), topology.ComparePods) {
 		// A finished pod has let go of its disks, and is kept as a record.
 		if u := d.userOf(pod); (!pod.Finished || pod.Terminating) && (u.ours || len(u.unknown) > 0) {
 			u.tolerates = !pod.Terminating && tolerates(pod, node)
-			if !pod.Terminating && Tainted(node) && !evicts(node) {
-				u.bare, u.tied = !Replaced(pod), snapshot.TiedTo(pod, node)
-				u.behind = DownPredecessor(snapshot, pod, movesToo)
-			}
-			if !pod.Terminating && snapshot.Node(node.Name) == nil {
-				// Until garbage collection deletes the pod, a successor of the same name would run it again.
+			// If its machine came back, or a successor took the deleted Node's name, Kubernetes alone would run the pod again.
+			if !pod.Terminating && (fencedWithoutEviction || deleted) {
 				u.bare, u.behind = !Replaced(pod), DownPredecessor(snapshot, pod, movesToo)
+				u.tied = fencedWithoutEviction && snapshot.TiedTo(pod, node)
 			}
 			d.users = append(d.users, u)
 			if u.stays() {

@@ -292,17 +292,16 @@ func TestAPodThatGainsNothingStaysUntilKubernetesDeletesIt(t *testing.T) {
 	}
 	ready, failing := reports(v1.ConditionTrue, v1.ConditionTrue), reports(v1.ConditionFalse, v1.ConditionFalse)
 	givenUp := reports(v1.ConditionFalse, v1.ConditionTrue)
-	recent := func(p *v1.Pod) { p.CreationTimestamp = metav1.Unix(2, 0) }
 	second := func(changes ...func(*v1.Pod)) objects {
 		return objects{
 			node("a2"), node("a3", down, tainted(noSchedule)), node("a4", down),
 			pod("db-1", uses("x"), member), with(pod("db-0", nil, member), changes...),
 		}
 	}
-	set := func(policy appsv1.PodManagementPolicyType) *appsv1.StatefulSet {
+	set := func(policy appsv1.PodManagementPolicyType, start int32) *appsv1.StatefulSet {
 		return &appsv1.StatefulSet{
 			ObjectMeta: metav1.ObjectMeta{Namespace: pod("db-0", nil).Namespace, Name: "db"},
-			Spec:       appsv1.StatefulSetSpec{PodManagementPolicy: policy},
+			Spec:       appsv1.StatefulSetSpec{PodManagementPolicy: policy, Ordinals: &appsv1.StatefulSetOrdinals{Start: start}},
 		}
 	}
 	firstMissing := objects{pod("db-1", uses("x", "data-db-1"), member), claim("data-db-1"), volume("data-db-1"), claim("data-db-0")}
@@ -312,34 +311,33 @@ func TestAPodThatGainsNothingStaysUntilKubernetesDeletesIt(t *testing.T) {
 		objects objects
 		want    string
 	}{
-		"bare":                               {objects{pod("p", uses("x"), bare)}, noOwner},
-		"bare, deleted":                      {objects{pod("p", uses("x"), bare, terminating)}, "p moves no-owner, x goes"},
-		"behind a Pending pod":               {second(on("")), ordered},
-		"behind a failing pod":               {second(on("a2"), failing), ordered},
-		"behind a new pod that is not Ready": {second(on("a2"), failing, recent), ordered},
-		"behind a Ready pod":                 {second(on("a2"), ready), inOrder},
-		"behind a pod that moves":            {second(givenUp), inOrder},
-		"behind a failing pod that moves":    {second(failing), ordered},
-		"behind a deleted pod":               {second(on("a2"), ready, terminating), ordered},
-		"behind a missing pod":               {firstMissing, ordered},
-		"behind a fenced node":               {second(on("a3"), givenUp), ordered},
-		"behind a node that is not fenced":   {second(on("a4"), ready), ordered},
-		"behind a deleted Node":              {second(on("a5"), ready), ordered},
-		"known to be OrderedReady":           {join(second(on("")), set(appsv1.OrderedReadyPodManagement)), ordered},
-		"known to be Parallel":               {join(second(on("")), set(appsv1.ParallelPodManagement)), inOrder},
-		"ordinals that start at 1":           {objects{pod("db-1", uses("x"), member)}, inOrder},
-		"a DaemonSet's":                      {objects{pod("p", uses("x"), ownedBy("DaemonSet"))}, noOwner},
-		"a local volume":                     {local, tied},
-		"a selector":                         {objects{pod("p", uses("x"), byHostname)}, tied},
-		"affinity to its name":               {objects{affine("metadata.name", dead)}, tied},
-		"affinity to two hosts":              {objects{affine(v1.LabelHostname, dead, "a2"), node("a2")}, moves},
-		"the last of its zone":               {objects{affine(v1.LabelTopologyZone, "a")}, moves},
-		"an owner of a new kind":             {objects{pod("p", uses("x"), ownedBy("Widget"))}, moves},
+		"bare":                             {objects{pod("p", uses("x"), bare)}, noOwner},
+		"bare, deleted":                    {objects{pod("p", uses("x"), bare, terminating)}, "p moves no-owner, x goes"},
+		"behind a Pending pod":             {second(on("")), ordered},
+		"behind a failing pod":             {second(on("a2"), failing), ordered},
+		"behind a Ready pod":               {second(on("a2"), ready), inOrder},
+		"behind a pod that moves":          {second(givenUp), inOrder},
+		"behind a failing pod that moves":  {second(failing), ordered},
+		"behind a deleted pod":             {second(on("a2"), ready, terminating), ordered},
+		"behind a missing pod":             {firstMissing, ordered},
+		"behind a fenced node":             {second(on("a3"), givenUp), ordered},
+		"behind a node that is not fenced": {second(on("a4"), ready), ordered},
+		"behind a deleted Node":            {second(on("a5"), ready), ordered},
+		"known to be OrderedReady":         {join(second(on("")), set(appsv1.OrderedReadyPodManagement, 0)), ordered},
+		"known to be Parallel":             {join(second(on("")), set(appsv1.ParallelPodManagement, 0)), inOrder},
+		"ordinals that may start at 1":     {objects{pod("db-1", uses("x"), member)}, inOrder},
+		"known to start at 0":              {objects{pod("db-1", uses("x"), member), set(appsv1.OrderedReadyPodManagement, 0)}, ordered},
+		"known to start at 1":              {join(firstMissing, set(appsv1.OrderedReadyPodManagement, 1)), inOrder},
+		"a DaemonSet's":                    {objects{pod("p", uses("x"), ownedBy("DaemonSet"))}, noOwner},
+		"a local volume":                   {local, tied},
+		"a selector":                       {objects{pod("p", uses("x"), byHostname)}, tied},
+		"affinity to its name":             {objects{affine("metadata.name", dead)}, tied},
+		"affinity to two hosts":            {objects{affine(v1.LabelHostname, dead, "a2"), node("a2")}, moves},
+		"the last of its zone":             {objects{affine(v1.LabelTopologyZone, "a")}, moves},
+		"an owner of a new kind":           {objects{pod("p", uses("x"), ownedBy("Widget"))}, moves},
 	} {
 		fenced := func(effect v1.TaintEffect) string {
-			labelled := node(dead, down, tainted(effect), func(n *v1.Node) {
-				n.Labels[lvm], n.Status.Conditions[0].LastTransitionTime = dead, metav1.Unix(1, 0)
-			})
+			labelled := node(dead, down, tainted(effect), func(n *v1.Node) { n.Labels[lvm] = dead })
 			return summary(decide(join(join(disk("x"), test.objects...), labelled)))
 		}
 		if got := fenced(noSchedule); got != test.want {

@@ -52,7 +52,7 @@ func encode(value any) []byte {
 }
 
 func (s *step) podWrites() (writes []Write) {
-	for _, planned := range slices.SortedFunc(slices.Values(s.plan.Pods), highestOrdinalFirst) {
+	for _, planned := range slices.SortedStableFunc(slices.Values(s.plan.Pods), highestOrdinalFirst) {
 		pod := planned.Pod
 		if planned.Verdict == evacuation.Stays {
 			continue
@@ -79,7 +79,11 @@ func (s *step) podWrites() (writes []Write) {
 
 // highestOrdinalFirst keeps a StatefulSet's pods together: once an earlier one has gone, a later one must wait for it.
 func highestOrdinalFirst(a, b evacuation.PodPlan) int {
-	return cmp.Or(cmp.Compare(len(b.Pod.Name), len(a.Pod.Name)), topology.ComparePods(b.Pod, a.Pod))
+	ordinal := func(pod *topology.Pod) int {
+		number, _ := topology.Ordinal(pod.Name, pod.Owner.Name)
+		return number
+	}
+	return cmp.Compare(ordinal(b.Pod), ordinal(a.Pod))
 }
 
 // deletable reports whether admission is known to let the pod go. One that cannot be deleted keeps its disks.
