@@ -2,7 +2,6 @@ package sidecar
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -20,9 +19,6 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/sidecar/proxy"
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/policy"
 )
-
-// drainTimeout fits in a pod's default grace period of 30 s.
-const drainTimeout = 25 * time.Second
 
 // serveDiagnostics starts the health and metrics servers, which stop when ctx ends.
 func (s *sidecar) serveDiagnostics(ctx context.Context) error {
@@ -66,7 +62,11 @@ func (s *sidecar) serve(ctx context.Context, flag, address string, serve func(ne
 
 func listen(ctx context.Context, address string) (net.Listener, error) {
 	if strings.HasPrefix(address, "unix:") {
-		return listenUnix(ctx, address)
+		path, err := csisocket.Path(address)
+		if err != nil {
+			return nil, err
+		}
+		return proxy.Listen(ctx, path)
 	}
 	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", address)
 	if err != nil {
@@ -75,43 +75,23 @@ func listen(ctx context.Context, address string) (net.Listener, error) {
 	return listener, nil
 }
 
-func listenUnix(ctx context.Context, address string) (net.Listener, error) {
-	path, err := csisocket.Path(address)
+// serveProxy serves before the driver or the API is there. It returns when stop has ended and the calls in flight have too.
+func (s *sidecar) serveProxy(stop context.Context, driver *grpc.ClientConn, driverPath string) error {
+	path, err := csisocket.Path(s.options.ListenAddress)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return proxy.Listen(ctx, path)
-}
-
-// serveProxy starts the proxy, which serves before the driver or the API is there. It returns what drains it.
-func (s *sidecar) serveProxy(ctx context.Context, driver *grpc.ClientConn) (_ *callers, drain func(), err error) {
-	listener, err := listenUnix(ctx, s.options.ListenAddress)
-	if err != nil {
-		return nil, nil, fmt.Errorf("--listen-address: %w", err)
-	}
-	callers := &callers{Listener: listener}
-	logger := klog.FromContext(ctx)
+	logger := klog.FromContext(stop)
 	hooks := proxy.Hooks{Withhold: policy.IsKey, CreateVolume: s.createVolume}
 	if s.options.Failover {
 		hooks.Publish = s.publish
 	}
-	server := proxy.NewServer(proxy.Config{Driver: driver, Hooks: hooks, Logger: logger,
+	logger.Info("Serving", "address", path)
+	return proxy.Serve(stop, path, proxy.Config{Driver: driver, DriverPath: driverPath, Hooks: hooks, Logger: logger,
 		Observe: func(method string, err error, took time.Duration) {
 			s.called.Store(true)
 			s.metrics.RecordCall(method, err, took)
 		}})
-	logger.Info("Serving", "address", listener.Addr().String())
-	s.start(func() error {
-		if err := server.Serve(callers); !errors.Is(err, grpc.ErrServerStopped) {
-			return err
-		}
-		return nil
-	})
-	return callers, func() {
-		logger.Info("Draining")
-		defer time.AfterFunc(drainTimeout, server.Stop).Stop()
-		server.GracefulStop()
-	}, nil
 }
 
 func (s *sidecar) createVolume(ctx context.Context, request *csi.CreateVolumeRequest, forward proxy.Create) error {

@@ -136,14 +136,22 @@ func (s *sidecar) startProxy(ctx, leading context.Context) (drain func(), err er
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { _ = conn.Close() }) // It fails only when closed already.
-	callers, drain, err := s.serveProxy(ctx, conn)
-	if err != nil {
-		return nil, err
-	}
+	serving, stopServing := context.WithCancel(ctx)
+	drained := make(chan struct{})
+	s.start(func() error {
+		defer close(drained)
+		if err := s.serveProxy(serving, conn, path); err != nil {
+			return fmt.Errorf("--listen-address: %w", err)
+		}
+		return nil
+	})
 	s.running.Go(func() { s.watchDriver(ctx, conn) })
-	s.running.Go(func() { followDriver(ctx, conn, callers, path) })
 	s.start(func() error { return s.runBesideDriver(ctx, leading, conn) })
-	return drain, nil
+	return func() {
+		klog.FromContext(ctx).Info("Draining")
+		stopServing()
+		<-drained
+	}, nil
 }
 
 func (s *sidecar) runBesideDriver(ctx, leading context.Context, conn *grpc.ClientConn) error {

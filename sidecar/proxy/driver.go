@@ -40,15 +40,18 @@ func Dial(path string) (*grpc.ClientConn, error) {
 
 // connected waits a little for the driver, so that a call does not fail just because it came before the next dial.
 func connected(ctx context.Context, driver *grpc.ClientConn) bool {
-	state := driver.GetState()
-	if state == connectivity.Ready {
+	if driver.GetState() == connectivity.Ready {
 		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	for ; state != connectivity.Ready; state = driver.GetState() {
-		driver.Connect()
-		if !driver.WaitForStateChange(ctx, state) {
+	return awaitReady(ctx, driver)
+}
+
+func awaitReady(ctx context.Context, conn *grpc.ClientConn) bool {
+	for state := conn.GetState(); state != connectivity.Ready; state = conn.GetState() {
+		conn.Connect()
+		if !conn.WaitForStateChange(ctx, state) {
 			return false
 		}
 	}

@@ -27,9 +27,10 @@ const workers = 64
 
 // Config is what a proxy needs.
 type Config struct {
-	// Driver comes from Dial.
-	Driver *grpc.ClientConn
-	Hooks  Hooks
+	// Driver comes from Dial, with DriverPath.
+	Driver     *grpc.ClientConn
+	DriverPath string
+	Hooks      Hooks
 	// Observe, if set, is told of every finished call.
 	Observe func(method string, err error, took time.Duration)
 	Logger  klog.Logger
@@ -40,8 +41,8 @@ type proxy struct {
 	unary map[string]unaryMethod
 }
 
-// NewServer returns a server that forwards every call to the driver.
-func NewServer(config Config) *grpc.Server {
+// newServer returns a server that forwards every call to the driver.
+func newServer(config Config) *grpc.Server {
 	p := &proxy{Config: config, unary: unaryMethods()}
 	return grpc.NewServer(
 		grpc.UnknownServiceHandler(p.handle),

@@ -9,12 +9,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -27,10 +29,11 @@ const privateMethod = "/example.Private/Call"
 
 // rig is a proxy in front of a driver that is one function.
 type rig struct {
-	t      *testing.T
-	conn   *grpc.ClientConn
-	driver string
-	log    *os.File
+	t          *testing.T
+	conn       *grpc.ClientConn
+	driver     *grpc.Server
+	driverPath string
+	log        *os.File
 }
 
 func must[T any](value T, err error) T {
@@ -47,12 +50,6 @@ func socketFolder(t *testing.T) string {
 	return folder
 }
 
-func serve(t *testing.T, server *grpc.Server, path string) {
-	listener := must(Listen(t.Context(), path))
-	go func() { _ = server.Serve(listener) }()
-	t.Cleanup(server.Stop)
-}
-
 func dial(t *testing.T, path string) *grpc.ClientConn {
 	conn := must(Dial(path))
 	t.Cleanup(func() { _ = conn.Close() })
@@ -61,16 +58,28 @@ func dial(t *testing.T, path string) *grpc.ClientConn {
 
 func newRig(t *testing.T, hooks Hooks) *rig {
 	folder := socketFolder(t)
-	r := &rig{t: t, driver: filepath.Join(folder, "driver"), log: must(os.Create(filepath.Join(folder, "log")))}
+	r := &rig{t: t, driverPath: filepath.Join(folder, "driver"), log: must(os.Create(filepath.Join(folder, "log")))}
 	logger := textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(r.log), textlogger.Verbosity(10)))
-	serve(t, NewServer(Config{Driver: dial(t, r.driver), Hooks: hooks, Logger: logger}), filepath.Join(folder, "proxy"))
-	r.conn = dial(t, filepath.Join(folder, "proxy"))
+	path, config := filepath.Join(folder, "proxy"), Config{Driver: dial(t, r.driverPath), DriverPath: r.driverPath, Hooks: hooks, Logger: logger}
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		if err := Serve(t.Context(), path, config); err != nil {
+			t.Error(err)
+		}
+	})
+	t.Cleanup(serving.Wait)
+	r.conn = dial(t, path)
+	awaitReady(t.Context(), r.conn)
 	return r
 }
 
 func (r *rig) startDriver(handle func(grpc.ServerStream) error) *rig {
-	serve(r.t, grpc.NewServer(grpc.ForceServerCodecV2(rawCodec{}), grpc.MaxRecvMsgSize(1<<30),
-		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error { return handle(stream) })), r.driver)
+	driver := grpc.NewServer(grpc.ForceServerCodecV2(rawCodec{}), grpc.MaxRecvMsgSize(1<<30),
+		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error { return handle(stream) }))
+	listener := must(Listen(r.t.Context(), r.driverPath))
+	go func() { _ = driver.Serve(listener) }()
+	r.t.Cleanup(driver.Stop)
+	r.driver = driver
 	return r
 }
 
@@ -255,5 +264,35 @@ func TestBeforeTheDriverStarts(t *testing.T) {
 	}
 	if err != nil {
 		t.Errorf("with the driver up: %v", err)
+	}
+}
+
+// A driver that is told to stop first sends its callers away, and then finishes their calls.
+func TestCallersLoseTheirConnectionWithTheDriverButNoCall(t *testing.T) {
+	arrived, release, answer := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	r := newRig(t, Hooks{}).startDriver(func(stream grpc.ServerStream) error {
+		close(arrived)
+		<-release
+		return echo(stream)
+	})
+	go func() {
+		_, err := r.call(t.Context(), csi.Controller_DeleteVolume_FullMethodName, nil)
+		answer <- err
+	}()
+	<-arrived
+
+	go r.driver.GracefulStop()
+	patience, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if !r.conn.WaitForStateChange(patience, connectivity.Ready) {
+		t.Error("the caller keeps its connection")
+	}
+	close(release)
+
+	if err := <-answer; err != nil {
+		t.Errorf("the call under way got %v", err)
+	}
+	if _, err := r.startDriver(echo).call(t.Context(), privateMethod, nil, grpc.WaitForReady(true)); err != nil {
+		t.Errorf("a call to the next driver got %v", err)
 	}
 }

@@ -33,9 +33,9 @@ func Listen(ctx context.Context, path string) (net.Listener, error) {
 	return listener, nil
 }
 
-// MatchOwner gives our socket to the user who owns the driver's. The CSI sidecars could dial that one, so they can then
+// matchOwner gives our socket to the user who owns the driver's. The CSI sidecars could dial that one, so they can then
 // dial ours, also where only their images say which user they are. It stays closed to every other user and group.
-func MatchOwner(path, driverPath string) error {
+func matchOwner(path, driverPath string) error {
 	driver, err := os.Stat(driverPath)
 	if err != nil {
 		return err

@@ -42,7 +42,7 @@ func TestMatchOwner(t *testing.T) {
 	ours, driver := filepath.Join(folder, "ours"), filepath.Join(folder, "driver")
 	listener := must(Listen(t.Context(), ours))
 	defer func() { _ = listener.Close() }()
-	if err := MatchOwner(ours, driver); err == nil {
+	if err := matchOwner(ours, driver); err == nil {
 		t.Error("no error without the driver's socket")
 	}
 	if err := os.WriteFile(driver, nil, 0o777); err != nil {
@@ -53,7 +53,7 @@ func TestMatchOwner(t *testing.T) {
 	if os.Chown(driver, 1000, -1) == nil {
 		want = 1000
 	}
-	if err := MatchOwner(ours, driver); err != nil {
+	if err := matchOwner(ours, driver); err != nil {
 		t.Fatal(err)
 	}
 	info := must(os.Stat(ours))
