@@ -81,7 +81,7 @@ func (f *Fence) awaitClean(ctx context.Context, n *node, how Unfence, deadline t
 		if err := pause(ctx, time.Second); err != nil {
 			return fmt.Errorf("%s stays cordoned: %w. To go on, run: %s", n.Name, err, how.Command(n.Name))
 		}
-		if len(left.Unreported) > 0 {
+		if len(left.Unreported)+len(left.Unnoticed) > 0 {
 			how.Snapshot, err = how.Reread()
 		}
 		if err != nil {
@@ -128,10 +128,13 @@ func (f *Fence) report(after *topology.Node, step fencing.UnfenceStep) {
 
 func (how Unfence) refusal(node *topology.Node, left fencing.Leftovers) error {
 	switch {
-	case left.HasObjects():
+	case left.StillLeaving():
 		var lines []string
 		for _, attachment := range left.Attachments {
 			lines = append(lines, describe(how.Snapshot, attachment))
+		}
+		for _, disk := range left.Unnoticed {
+			lines = append(lines, "Kubernetes has yet to notice that "+string(disk)+" has left, so try again in a moment")
 		}
 		for _, pod := range left.Pods {
 			lines = append(lines, "pod "+pod.Key().String()+" is still Terminating")

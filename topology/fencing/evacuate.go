@@ -12,8 +12,8 @@ import (
 	"github.com/csi-zonekeeper/csi-zonekeeper/topology/evacuation"
 )
 
-// longBacklog is how long eviction must take before it pays to detach a disk ahead of its pod. That has a price:
-// if the taint is taken back in between, Kubernetes takes up to a minute to notice that the disk has gone.
+// longBacklog is how long eviction must take before it pays to detach a disk ahead of its pod. Kubernetes notices a
+// detach only once the pod has gone or, if the taint is taken back before that, up to a minute later.
 const longBacklog = time.Second
 
 // progress is how far a node's evacuation has come.

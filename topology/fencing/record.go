@@ -124,6 +124,8 @@ func (r Record) Leftovers(snapshot *topology.Snapshot, node *topology.Node) (lef
 			left.Attachments = append(left.Attachments, attachment)
 		case !rebooted && (!reliable(disk) || slices.Contains(node.VolumesInUse, disk)):
 			left.Mounts = append(left.Mounts, disk)
+		case slices.Contains(node.VolumesAttached, disk):
+			left.Unnoticed = append(left.Unnoticed, disk)
 		}
 	}
 	return left

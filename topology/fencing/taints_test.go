@@ -109,3 +109,30 @@ func TestAKubeletThatHasRestartedHidesItsMounts(t *testing.T) {
 		w.expectFree()
 	})
 }
+
+func TestATaintStaysUntilKubernetesHasNoticedTheDetaches(t *testing.T) {
+	story(t, "out-of-service", func(w *world) {
+		w.fence(v1.TaintEffectNoSchedule, fencing.FenceRecord{})
+		clear(w.pods)
+		clear(w.attachments)
+		if step := w.unfence(true); step.Write != nil || len(step.Left.Unnoticed) != 1 {
+			w.t.Fatalf("the step is %+v", step)
+		}
+		// Neither a disk without a PV nor one of an in-tree plugin is waited for.
+		w.machines["a1"].Status.VolumesAttached = []v1.AttachedVolume{{Name: "kubernetes.io/csi/" + ebs + "^gone"}, {Name: "kubernetes.io/fc/db"}}
+		w.report("second")
+		w.unfence(false)
+		w.expectFree()
+	})
+	story(t, "unresponsive", func(w *world) {
+		w.powerCut("a1")
+		w.expect(20*time.Second, taint, deletePod, detach)
+		delete(w.attachments, "db@a1")
+		w.expect(tick, release)
+		w.set(true, true, "a1")
+		w.report("second")
+		w.expect(30 * time.Second)
+		w.machines["a1"].Status.VolumesAttached = nil
+		w.expect(time.Second, "a1 has 0 taints")
+	})
+}
