@@ -130,7 +130,6 @@ func TestFailoverFollowsThePodManagementPolicy(t *testing.T) {
 
 	w.dead.Fence(noSchedule)
 
-	w.WaitEvent("ordered-1", "FailoverBlocked", "while pod ordered-0 is not Ready")
 	w.Eventually("parallel-1 has moved", func() error {
 		if pod := w.GetPod("parallel-1"); pod == nil || pod.Spec.NodeName != w.spare.Name {
 			return errors.New("it is not on the spare node")
@@ -140,6 +139,7 @@ func TestFailoverFollowsThePodManagementPolicy(t *testing.T) {
 	if slices.Contains(w.writes(), "delete pods/ordered-1") {
 		t.Fatal("ordered-1 was deleted, and would not have been made again")
 	}
+	w.WaitEvent("ordered-1", "FailoverBlocked", "while pod ordered-0 is not Ready")
 	repair()
 	w.waitMoved(4)
 }

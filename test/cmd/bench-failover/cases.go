@@ -1,7 +1,7 @@
 package main
 
 import (
-	"slices"
+	"cmp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -35,6 +35,18 @@ type row struct {
 }
 
 func (r row) String() string { return r.name }
+
+// phases returns the moment of each trial's taint: the row's own, or else spread evenly over pod garbage collection's period.
+func (r row) phases(trials int) []time.Duration {
+	if r.once {
+		trials = 1
+	}
+	phases := make([]time.Duration, trials)
+	for i := range phases {
+		phases[i] = cmp.Or(r.phase, gcPeriod*time.Duration(2*i+1)/time.Duration(2*trials))
+	}
+	return phases
+}
 
 func allRows() []row {
 	return []row{
@@ -94,15 +106,8 @@ func plan(rows []row, arms []arm, trials, rate int) []*cell {
 	var cells []*cell
 	for _, r := range rows {
 		for _, a := range arms {
-			c := &cell{row: r, arm: a, phases: evenPhases(trials), rate: rate}
-			if r.once {
-				c.phases = evenPhases(1)
-			}
-			if r.phase != 0 {
-				c.phases = slices.Repeat([]time.Duration{r.phase}, len(c.phases))
-			}
 			if r.baseline == "" || a.mode != testbed.Stock {
-				cells = append(cells, c)
+				cells = append(cells, &cell{row: r, arm: a, phases: r.phases(trials), rate: rate})
 			}
 		}
 	}

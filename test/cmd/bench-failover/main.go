@@ -36,8 +36,8 @@ func run(ctx context.Context) error {
 	flag.Func("arms", "the arms to run, of "+names(arms), func(list string) error { return choose(&arms, list) })
 	trials := flag.Int("trials", 4, "trials of each row and arm, spread evenly over pod garbage collection's period")
 	lanes := flag.Int("lanes", 4, "control planes side by side, for every arm but "+zonekeeper)
-	sweep := flag.Int("gc-sweep", 0,
-		"in place of the rows, count the replacements that are killed at so many phases of pod garbage collection; 20 takes about 7 minutes")
+	sweeps := flag.Int("gc-sweep", 0,
+		"only count the replacements that are killed in the rows of Terminating pods, in so many trials; 20 take about 25 minutes")
 	rate := flag.Int("control-plane-qps", 0,
 		"the API rate of the controller manager and the scheduler, to see what their throttles cost; 0 leaves the defaults")
 	flag.Parse()
@@ -45,10 +45,8 @@ func run(ctx context.Context) error {
 		return errors.New("-trials and -lanes must be 1 or more, and there are no other arguments")
 	}
 
-	if *sweep > 0 {
-		cells := planSweep(*sweep)
-		err := measure(ctx, cells, *lanes)
-		return errors.Join(err, reportSweep(os.Stdout, cells))
+	if *sweeps > 0 {
+		return sweep(ctx, os.Stdout, rows, *sweeps)
 	}
 	cells := plan(rows, arms, *trials, *rate)
 	if len(cells) == 0 {

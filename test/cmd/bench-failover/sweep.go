@@ -2,35 +2,39 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"time"
 )
 
-// evenPhases returns so many moments, spread evenly over pod garbage collection's period.
-func evenPhases(count int) []time.Duration {
-	phases := make([]time.Duration, count)
-	for i := range phases {
-		phases[i] = gcPeriod * time.Duration(2*i+1) / time.Duration(2*count)
+// sweep counts the replacements that are killed where the pods are already Terminating. The machine's load changes that
+// count, so the arms of a row run at the same time.
+func sweep(ctx context.Context, out io.Writer, rows []row, trials int) (err error) {
+	rows = slices.DeleteFunc(rows, func(r row) bool { return !r.terminating })
+	if len(rows) == 0 {
+		return errors.New("-gc-sweep needs a row whose pods are Terminating")
 	}
-	return phases
+	for _, r := range rows {
+		cells := planSweep(r, trials)
+		err = errors.Join(err, measure(ctx, cells, len(cells)), reportSweep(out, cells))
+	}
+	return err
 }
 
-// planSweep fences Terminating pods at the same phases with and without csi-zonekeeper. Each arm has two control planes.
-func planSweep(count int) []*cell {
-	r := row{name: "32-terminating", volumes: 32, effect: noExecute, latency: time.Second, terminating: true}
+// planSweep has the same phases with and without csi-zonekeeper. Each arm has two control planes.
+func planSweep(r row, trials int) []*cell {
 	var cells []*cell
 	for _, a := range allArms() {
 		if !a.tuned {
 			continue
 		}
 		halves := []*cell{{row: r, arm: a}, {row: r, arm: a}}
-		for i, phase := range evenPhases(count) {
+		for i, phase := range r.phases(trials) {
 			halves[i%2].phases = append(halves[i%2].phases, phase)
 		}
-		cells = append(cells, halves[:min(2, count)]...)
+		cells = append(cells, halves[:min(2, trials)]...)
 	}
 	return cells
 }
@@ -55,5 +59,6 @@ func reportSweep(out io.Writer, cells []*cell) error {
 	}
 	lines = append(lines, []string{"all", fmt.Sprint(stock.killed()), fmt.Sprint(ours.killed()), fmt.Sprint(ours.killedAfterUs())})
 	header := []string{"taint after a round of garbage collection", "Kubernetes alone", zonekeeper, "of those, after our delete"}
-	return errors.Join(table(out, "Replacements killed, of 32 at each phase", header, lines), ours.checkHarm(stock))
+	title := fmt.Sprintf("Replacements killed, of %d in each trial", ours.row.volumes)
+	return errors.Join(table(out, title, header, lines), ours.checkHarm(stock))
 }

@@ -36,7 +36,9 @@ type mockAPI struct {
 
 func newMockAPI(cluster mockCluster) *mockAPI {
 	watches := map[string]chan watch.Event{}
-	for _, resource := range []string{"nodes", "csinodes", "pods", "persistentvolumeclaims", "persistentvolumes", "volumeattachments"} {
+	for _, resource := range []string{
+		"nodes", "csinodes", "pods", "persistentvolumeclaims", "persistentvolumes", "volumeattachments", "statefulsets",
+	} {
 		watches[resource] = make(chan watch.Event, 2*cluster.attached+1)
 	}
 	return &mockAPI{mockCluster: &cluster, watches: watches}

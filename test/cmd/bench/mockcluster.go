@@ -48,7 +48,7 @@ func (c *mockCluster) kind(resource string) mockKind {
 		"persistentvolumes":      {&corev1.PersistentVolumeList{}, disks, c.volume},
 		"volumeattachments":      {&storagev1.VolumeAttachmentList{}, c.attached, c.attachment},
 		"storageclasses":         {&storagev1.StorageClassList{}, 1, c.class},
-		"statefulsets":           {list: &appsv1.StatefulSetList{}},
+		"statefulsets":           {&appsv1.StatefulSetList{}, disks, c.statefulSet},
 		"namespaces":             {list: &corev1.NamespaceList{}},
 	}[resource]
 }
@@ -116,6 +116,14 @@ func (c *mockCluster) pod(i int) runtime.Object {
 	}
 	pod.Spec.Containers = []corev1.Container{{Name: "app", Resources: corev1.ResourceRequirements{Requests: resources(cpu, "1Gi")}}}
 	return pod
+}
+
+// statefulSet owns no pod, and is there to be cached.
+func (c *mockCluster) statefulSet(i int) runtime.Object {
+	set := &appsv1.StatefulSet{ObjectMeta: metaOf("database", 's', i)}
+	pod, _ := c.pod(i).(*corev1.Pod)
+	set.Namespace, set.Spec.Template = mockNamespace, corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec}
+	return set
 }
 
 func (c *mockCluster) claim(i int) runtime.Object {

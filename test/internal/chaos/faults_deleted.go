@@ -68,10 +68,10 @@ func (a *arena) bootSuccessor(node *testbed.Node) {
 	node.WaitDeleted()
 	node.PowerOn()
 	cordon(node, true)
-	a.drain(node)
+	a.disruptPodsOn(node)
 }
 
-func (a *arena) drain(node *testbed.Node) {
+func (a *arena) disruptPodsOn(node *testbed.Node) {
 	for _, pod := range a.Pods() {
 		if pod.Spec.NodeName == node.Name && pod.DeletionTimestamp == nil {
 			a.disrupt(&pod)
@@ -81,7 +81,7 @@ func (a *arena) drain(node *testbed.Node) {
 
 func (a *arena) openSuccessor(node *testbed.Node) {
 	a.Eventually(node.Name+" has no attachments", func() error {
-		a.drain(node)
+		a.disruptPodsOn(node)
 		if left := len(node.Attachments()); left > 0 {
 			return fmt.Errorf("%d are left", left)
 		}
