@@ -49,7 +49,8 @@ func newOptIn(snapshot *topology.Snapshot, drivers []string, node *topology.Node
 	o.Refusal = cmp.Or(o.Refusal, inlineRefusal(pod))
 	for i, volume := range disks.Volumes(snapshot, pod) {
 		why := volumeRefusal(snapshot, drivers, volume)
-		if why == "" && !o.Waiting && detached(volume.Disk) {
+		// A scheduler that has yet to see our taint can put a replacement on the node that its disk was taken from.
+		if why == "" && !o.Waiting && detached(volume.Disk) && !recorded(node, volume.Disk) {
 			why = "is not attached to the node"
 		}
 		if why != "" {

@@ -64,6 +64,17 @@ func (w *world) replaceDB() *v1.Pod {
 	return w.pods[name]
 }
 
+func TestAReplacementThatLandsOnTheSilentNodeIsMovedToo(t *testing.T) {
+	story(t, "but not as fast as it is made", func(w *world) {
+		w.failOver()
+		next := w.replaceDB()
+		next.Spec.NodeName, next.CreationTimestamp = "a1", metav1.NewTime(w.now)
+		w.attach("db", "a1").UID += "-next"
+		w.expect(9 * time.Second)
+		w.expect(2*time.Second, deletePod, detach)
+	})
+}
+
 func TestNeighboursOfASilentNode(t *testing.T) {
 	story(t, "one that died with it is waited for, until it can get no replacement", func(w *world) {
 		w.addNode("a4")

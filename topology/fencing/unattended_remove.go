@@ -61,8 +61,11 @@ func (s *step) removePodsAndDisks(record Record, silent bool) (stranded bool) {
 	return stranded
 }
 
+// minPodAge paces the deletion of replacements that a scheduler with a stale cache keeps putting on the node.
+const minPodAge = 10 * time.Second
+
 func (s *step) deletePod(pod *topology.Pod) {
-	deleteAt := s.deleteAt(pod)
+	deleteAt := slices.MaxFunc([]time.Time{s.deleteAt(pod), pod.Created.Add(minPodAge)}, time.Time.Compare)
 	s.wakeAt(deleteAt)
 	if s.passed(deleteAt) {
 		s.write(s.podDeletion(DeletePod, pod))
