@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"syscall"
 	"testing"
 	"time"
 
@@ -105,4 +106,29 @@ func TestUnattendedLetsNoOperatorPromoteBeforeTheDetach(t *testing.T) {
 		return nil
 	})
 	w.acceptDetachFromWriter(site{host: host})
+}
+
+// The test plays a scheduler that has yet to see the taint, as after an outage of the API server.
+func TestUnattendedMovesAReplacementThatLandsOnTheSilentNode(t *testing.T) {
+	t.Parallel()
+	w := newUnattendedWorld(t, testbed.Options{})
+	w.NewController().Start()
+	s := w.addSites(w.auto, "a")[0]
+	w.Must(w.Plane.Scheduler.Signal(syscall.SIGSTOP))
+	s.host.PowerOff()
+	w.Eventually("Kubernetes knows that the disk has left", func() error {
+		if attached := s.host.Get().Status.VolumesAttached; len(attached) > 0 {
+			return fmt.Errorf("the node's status lists %v", attached)
+		}
+		return nil
+	})
+
+	w.Eventually("the replacement is bound to the silent node", func() error {
+		return w.Client.CoreV1().Pods(w.Namespace).Bind(t.Context(), &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: s.pod}, Target: corev1.ObjectReference{Kind: "Node", Name: s.host.Name},
+		}, metav1.CreateOptions{})
+	})
+	w.Must(w.Plane.Scheduler.Signal(syscall.SIGCONT))
+
+	w.waitRunsElsewhere(s)
 }
