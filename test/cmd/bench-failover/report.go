@@ -64,12 +64,12 @@ func (c *cell) tunedStock(cells []*cell) *cell {
 }
 
 // checkHarm allows for killed replacements only where Kubernetes has a race of its own. None may follow a delete of
-// ours, and their count may pass Kubernetes' by two standard deviations, taking both for Poisson counts.
+// ours. Their count may pass Kubernetes' by no more than half, nor than two standard deviations of Poisson counts.
 func (c *cell) checkHarm(stock *cell) (err error) {
 	switch killed := c.killed(); {
 	case c.killedAfterUs() > 0, !c.row.terminating && killed > 0:
 		err = fmt.Errorf("%s, %s: %d replacement pods were killed, and not all by Kubernetes' own race", c.row, c.arm, killed)
-	case stock != nil && float64(killed-stock.killed()) > 2*math.Sqrt(float64(killed+stock.killed())):
+	case stock != nil && float64(killed-stock.killed()) > min(float64(stock.killed())/2, 2*math.Sqrt(float64(killed+stock.killed()))):
 		err = fmt.Errorf("%s, %s: %d replacement pods were killed, and %d under Kubernetes alone", c.row, c.arm, killed, stock.killed())
 	}
 	if c.reattached() > 0 {

@@ -9,7 +9,7 @@ import (
 	"slices"
 )
 
-// sweep counts the replacements that are killed where the pods are already Terminating. The machine's load changes that
+// sweep counts the replacements that are killed where the pods are already Terminating. The machine's load may change that
 // count, so the arms of a row run at the same time.
 func sweep(ctx context.Context, out io.Writer, rows []row, trials int) (err error) {
 	rows = slices.DeleteFunc(rows, func(r row) bool { return !r.terminating })
