@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -77,6 +78,7 @@ func TestFailoverLeavesAJobToKubernetesUnderTheOldRole(t *testing.T) {
 	w.expectJobToCompleteOnSpare()
 }
 
+// What a refusal means depends on the other kubelets, so that case has a cluster of its own.
 func TestFailoverSparesAMachineThatAnswers(t *testing.T) {
 	t.Parallel()
 	for answer, strike := range map[string]func(*testbed.Node){
@@ -84,11 +86,19 @@ func TestFailoverSparesAMachineThatAnswers(t *testing.T) {
 	} {
 		t.Run(answer, func(t *testing.T) {
 			t.Parallel()
-			w := newFailoverWorld(t, testbed.Options{})
+			w := newFailoverWorld(t, testbed.Options{Exclusive: answer == "refuses connections"})
 			w.runDatabase(1)
+			for i := range 3 { // The first nodes by name are Ready and do not answer, like a pool that has just died.
+				w.AddNode(testbed.NodeSpec{Name: fmt.Sprint("a-pool-", i), Zone: w.Zone("b"), PortHidden: true})
+			}
 			strike(w.dead)
 			w.dead.MarkUnreachable()
-			wantPlugin(t, w.Run(w.Command("kubectl-zonekeeper", "fence", "--dry-run", w.dead.Name)), 2, answer)
+			w.Eventually("fence refuses the node", func() error { // On a busy machine a handshake can outlast its wait.
+				if result := w.Plugin("fence", "--dry-run", w.dead.Name); result.Code != 2 || !strings.Contains(result.Stderr, answer) {
+					return errors.New(result.String())
+				}
+				return nil
+			})
 
 			w.dead.Fence(noSchedule)
 

@@ -19,7 +19,7 @@ const (
 	slowKubeletFor = 10 * time.Second
 	// probeSpacing limits the probes of nodes that nobody has fenced to 50 a second.
 	probeSpacing = 20 * time.Millisecond
-	mostPeers    = 3
+	mostPeers    = 6
 )
 
 // Probe is a TLS handshake with a kubelet's port. Package kubelet carries it out.
@@ -36,15 +36,16 @@ func ProbeOf(snapshot *topology.Snapshot, node *topology.Node, now time.Time) (P
 	if node == nil || node.KubeletAddress == "" {
 		return Probe{}, false
 	}
+	if slices.ContainsFunc(snapshot.Nodes(), func(other *topology.Node) bool {
+		return other.KubeletAddress == node.KubeletAddress && other.Name != node.Name && (other.Ready || !other.Created.Before(node.Created))
+	}) {
+		return Probe{}, false
+	}
 	probe := Probe{Node: node.Name, Address: node.KubeletAddress, Began: now}
-	for _, other := range snapshot.Nodes() {
-		switch {
-		case other.Name == node.Name:
-		case other.KubeletAddress == node.KubeletAddress && (other.Ready || !other.Created.Before(node.Created)):
-			return Probe{}, false
-		case other.Ready && other.KubeletAddress != "" && len(probe.Peers) < mostPeers && !other.Virtual():
-			probe.Peers = append(probe.Peers, other.KubeletAddress)
-		}
+	for _, peer := range sampleNodes(snapshot, mostPeers, func(other *topology.Node) bool {
+		return other.Name != node.Name && other.Ready && other.KubeletAddress != "" && !other.Virtual()
+	}) {
+		probe.Peers = append(probe.Peers, peer.KubeletAddress)
 	}
 	return probe, true
 }

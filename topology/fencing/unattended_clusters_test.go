@@ -131,6 +131,21 @@ func TestNeighboursOfASilentNode(t *testing.T) {
 		w.expect(2 * time.Minute)
 		w.expectEvent(1, fencing.FailoverBlocked, "only 0 of the 1 nodes asked in other zones")
 	})
+	story(t, "the first pool by name does not speak for the whole cluster", func(w *world) {
+		delete(w.machines, "a2")
+		delete(w.machines, "a3")
+		w.volumes["db"].Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0].Values = []string{"a", "b"}
+		cutOff := []string{"a1"}
+		for _, digit := range strings.Split("123456789", "") {
+			for _, pool := range []string{"b", "c", "d"} {
+				w.addNode(pool + digit)
+			}
+			cutOff = append(cutOff, "c"+digit, "d"+digit)
+		}
+		w.powerCut(cutOff...)
+		w.expect(time.Minute)
+		w.expectEvent(1, fencing.FailoverBlocked, "of the 9 nodes asked in other zones")
+	})
 	story(t, "a successor at its address does not answer for it", func(w *world) {
 		w.powerCut("a1")
 		w.machines["a1"].answers = true

@@ -20,22 +20,36 @@ type Witnesses struct {
 // WitnessesOf returns the other nodes of a node's zone or, if there are none, some of other zones. A node that was lost
 // earlier says nothing of this fault.
 func WitnessesOf(snapshot *topology.Snapshot, drivers []string, node *topology.Node, lostEarlier func(*topology.Node) bool) Witnesses {
-	var near, far []*topology.Node
+	canSpeak := func(other *topology.Node) bool {
+		return other.Name != node.Name && !other.Virtual() && !lostEarlier(other)
+	}
 	zoneOf := zonesOf(snapshot, drivers)
 	zone := zoneOf(node)
+	var near []*topology.Node
 	for _, other := range snapshot.Nodes() {
-		switch {
-		case other.Name == node.Name || other.Virtual() || lostEarlier(other):
-		case zoneOf(other) == zone:
+		if canSpeak(other) && zoneOf(other) == zone {
 			near = append(near, other)
-		case len(far) < mostWitnessesElsewhere:
-			far = append(far, other)
 		}
 	}
 	if len(near) == 0 {
-		return Witnesses{Nodes: far, elsewhere: true}
+		return Witnesses{Nodes: sampleNodes(snapshot, mostWitnessesElsewhere, canSpeak), elsewhere: true}
 	}
 	return Witnesses{Nodes: near}
+}
+
+// sampleNodes takes from equal stretches of the cluster in turn. Nodes that are named alike share a pool, and so its faults
+// and its firewall.
+func sampleNodes(snapshot *topology.Snapshot, most int, suits func(*topology.Node) bool) (sample []*topology.Node) {
+	byName := snapshot.Nodes()
+	for round := 0; round*most < len(byName) && len(sample) < most; round++ {
+		for i := range most {
+			stretch := byName[i*len(byName)/most : (i+1)*len(byName)/most]
+			if round < len(stretch) && len(sample) < most && suits(stretch[round]) {
+				sample = append(sample, stretch[round])
+			}
+		}
+	}
+	return sample
 }
 
 // Doubt returns a clause that says why the fault may be the network's, or nothing if most witnesses are well.
