@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -113,22 +114,29 @@ func TestUnattendedMovesAReplacementThatLandsOnTheSilentNode(t *testing.T) {
 	t.Parallel()
 	w := newUnattendedWorld(t, testbed.Options{})
 	w.NewController().Start()
-	s := w.addSites(w.auto, "a")[0]
+	host := w.AddNodes("a1")[0]
+	w.Create(w.StatefulSet("db", 1, w.auto), w.Claim("work", w.auto), testbed.RetryOnlyDisruptions(w.Job("report", "work")))
+	w.WaitAllRunning(2)
+	w.spare = w.AddNodes("a2")[0]
+	waitProbed(w.World, host)
 	w.Must(w.Plane.Scheduler.Signal(syscall.SIGSTOP))
-	s.host.PowerOff()
-	w.Eventually("Kubernetes knows that the disk has left", func() error {
-		if attached := s.host.Get().Status.VolumesAttached; len(attached) > 0 {
-			return fmt.Errorf("the node's status lists %v", attached)
+	host.PowerOff()
+	var replacements []corev1.Pod
+	w.Eventually("both pods are made again, and Kubernetes knows that their disks have left", func() error {
+		replacements = slices.DeleteFunc(w.Pods(), func(pod corev1.Pod) bool { return pod.Spec.NodeName != "" })
+		if attached := host.Get().Status.VolumesAttached; len(attached) > 0 || len(replacements) < 2 {
+			return fmt.Errorf("there are %d replacements, and the node's status lists %v", len(replacements), attached)
 		}
 		return nil
 	})
 
-	w.Eventually("the replacement is bound to the silent node", func() error {
-		return w.Client.CoreV1().Pods(w.Namespace).Bind(t.Context(), &corev1.Binding{
-			ObjectMeta: metav1.ObjectMeta{Name: s.pod}, Target: corev1.ObjectReference{Kind: "Node", Name: s.host.Name},
-		}, metav1.CreateOptions{})
-	})
+	for _, pod := range replacements {
+		w.Must(w.Client.CoreV1().Pods(w.Namespace).Bind(t.Context(), &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Kind: "Node", Name: host.Name},
+		}, metav1.CreateOptions{}))
+	}
 	w.Must(w.Plane.Scheduler.Signal(syscall.SIGCONT))
 
-	w.waitRunsElsewhere(s)
+	w.waitRunsElsewhere(site{pod: "db-0", host: host})
+	w.expectJobToCompleteOnSpare()
 }

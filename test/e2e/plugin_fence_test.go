@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -215,4 +216,31 @@ func TestPluginUnfencesNoNodeWithAStaleMount(t *testing.T) {
 	if got := node.Get(); got.Spec.Unschedulable || len(got.Status.VolumesInUse) > 0 {
 		t.Errorf("want a clean node that takes pods: %+v, %v", got.Spec, got.Status.VolumesInUse)
 	}
+}
+
+func TestPluginUnfencesNoNodeBeforeKubernetesHasNoticedTheDetach(t *testing.T) {
+	t.Parallel()
+	w := newFailoverWorld(t, testbed.Options{Exclusive: true})
+	w.runDatabase(1)
+	w.dead.Kill()
+	w.Must(w.Plane.ControllerManager.Signal(syscall.SIGSTOP))
+	w.dead.Fence(noSchedule)
+	w.Eventually("the pod and its VolumeAttachment have gone", func() error {
+		if left := len(w.Pods()) + len(w.Attachments()); left > 0 {
+			return fmt.Errorf("%d are left", left)
+		}
+		return nil
+	})
+	w.dead.PowerOn()
+
+	wantPlugin(t, w.Plugin("unfence", w.dead.Name), 2, "has yet to notice")
+
+	w.Must(w.Plane.ControllerManager.Signal(syscall.SIGCONT))
+	w.waitMoved(1)
+	w.Eventually("unfence takes the taint off", func() error {
+		if result := w.Plugin("unfence", w.dead.Name); result.Code != 0 || w.dead.HasTaint(corev1.TaintNodeOutOfService) {
+			return errors.New(result.String())
+		}
+		return nil
+	})
 }
