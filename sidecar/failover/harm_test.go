@@ -133,13 +133,17 @@ func TestAMachineThatAnswersIsAlive(t *testing.T) {
 		fence(r, fencing.Answered)
 		r.expect(time.Minute)
 	})
-	scenario(t, "one slow handshake is no death", func(r *rig) {
-		r.start()
-		fence(r, fencing.Answered)
-		r.answer.Store(int32(fencing.Accepted))
-		r.expect(9 * time.Second)
-		r.expect(3*time.Second, detach, forceDelete)
-	})
+	for name, answer := range map[string]fencing.Answer{
+		"a slow handshake": fencing.Accepted, "a refusal while its peers are slow": fencing.Refused, "a failure of ours": fencing.Inconclusive,
+	} {
+		scenario(t, name+" does not undo an answer at once", func(r *rig) {
+			r.start()
+			fence(r, fencing.Answered)
+			r.answer.Store(int32(answer))
+			r.expect(9 * time.Second)
+			r.expect(3*time.Second, detach, forceDelete)
+		})
+	}
 	scenario(t, "the answer is another Node's", func(r *rig) {
 		r.put(withPort(node("spare", v1.ConditionTrue)))
 		r.start()

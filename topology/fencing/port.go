@@ -15,8 +15,8 @@ const (
 	ProbeTimeout = 1500 * time.Millisecond
 	// probeValidFor is how long after a probe has failed the port is still taken to be silent.
 	probeValidFor = 3 * time.Second
-	// slowKubeletFor is how long after an answer a connection with no handshake is put down to a busy machine.
-	slowKubeletFor = 10 * time.Second
+	// answerValidFor is how long only silence can undo an answer. Anything else may come of a busy machine, ours or a peer.
+	answerValidFor = 10 * time.Second
 	// probeSpacing limits the probes of nodes that nobody has fenced to 50 a second.
 	probeSpacing = 20 * time.Millisecond
 	mostPeers    = 6
@@ -97,7 +97,7 @@ func (f *Failover) Probed(probe Probe, answer Answer, now time.Time) {
 		return
 	}
 	m.port.underWay = false
-	if slow := answer == Accepted && m.port.answer.Alive() && now.Sub(m.port.ended) < slowKubeletFor; !slow {
+	if answer.Alive() || answer == NoAnswer || !m.port.answer.Alive() || now.Sub(m.port.ended) >= answerValidFor {
 		m.port.answer, m.port.ended = answer, now
 	}
 }
