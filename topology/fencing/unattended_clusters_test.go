@@ -65,13 +65,23 @@ func (w *world) replaceDB() *v1.Pod {
 }
 
 func TestAReplacementThatLandsOnTheSilentNodeIsMovedToo(t *testing.T) {
-	story(t, "but not as fast as it is made", func(w *world) {
+	land := func(w *world) {
 		w.failOver()
 		next := w.replaceDB()
 		next.Spec.NodeName, next.CreationTimestamp = "a1", metav1.NewTime(w.now)
 		w.attach("db", "a1").UID += "-next"
 		w.expect(9 * time.Second)
-		w.expect(2*time.Second, deletePod, detach)
+		w.expect(2*time.Second, deletePod)
+	}
+	story(t, "not as fast as it is made, and its VolumeAttachment stays while Kubernetes may be waiting for it", func(w *world) {
+		land(w)
+		w.expect(108 * time.Second)
+		w.expect(2*time.Second, detach)
+	})
+	story(t, "that wait is over once the node's status lists the disk", func(w *world) {
+		land(w)
+		w.machines["a1"].Status.VolumesAttached = []v1.AttachedVolume{{Name: "kubernetes.io/csi/" + ebs + "^db"}}
+		w.expect(time.Second, detach)
 	})
 }
 

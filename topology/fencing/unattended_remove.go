@@ -54,8 +54,12 @@ func (s *step) removePodsAndDisks(record Record, silent bool) (stranded bool) {
 	used, usedAhead := usedBy(s.Snapshot, staying), usedBy(s.Snapshot, ahead)
 	for _, disk := range slices.Sorted(maps.Keys(attached)) {
 		due := usedAhead.Has(disk) && !lost(disk) || silent && slices.Contains(record.Disks, disk) && !usedAhead.Has(disk)
-		if due && !used.Has(disk) && !attached[disk].Deleting() {
-			s.write(Write{Action: DeleteAttachment, Object: attached[disk]})
+		switch attachment := attached[disk]; {
+		case !due || used.Has(disk) || attachment.Deleting():
+		case s.unlisted(attachment, s.Live.Node): // Kubernetes deletes it itself, once it has stopped waiting for it.
+			s.wakeAt(attachment.Created.Add(attachTimeout))
+		default:
+			s.write(Write{Action: DeleteAttachment, Object: attachment})
 		}
 	}
 	return stranded
