@@ -3,14 +3,17 @@ package chaos
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/storage/volume"
 
+	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/simkubelet"
 	"github.com/csi-zonekeeper/csi-zonekeeper/test/internal/testbed"
 )
 
@@ -20,6 +23,7 @@ const nudgePeriod = 15 * time.Second
 // nudge ends the waits of Kubernetes itself that strike either world by chance. Call it only while the kubelet of every Ready node runs.
 func (a *arena) nudge() {
 	a.wakeReplicaSets()
+	a.relistDisks()
 	a.reportNodes()
 	a.reselectNodes()
 }
@@ -47,6 +51,32 @@ func (a *arena) wakeReplicaSets() {
 		if w.kind == deployment && !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Labels[appLabel] == w.name() }) {
 			a.t.Logf("%s has no pod, so its ReplicaSet is replaced", w.name())
 			a.Must(a.Client.AppsV1().ReplicaSets(a.Namespace).DeleteCollection(a.t.Context(), metav1.DeleteOptions{}, w.selector()))
+		}
+	}
+}
+
+// relistDisks stands in for a restart of the controller manager. If a Node is deleted and registers again while its watch is
+// down, it takes that for an update, and never lists in the new Node's status the disks that it had attached.
+func (a *arena) relistDisks() {
+	attachments := a.Attachments()
+	for _, node := range a.storedNodes() {
+		listed := len(node.Status.VolumesAttached)
+		for _, disk := range node.Status.VolumesInUse {
+			_, handle, _ := strings.Cut(string(disk), "^")
+			inherited := slices.ContainsFunc(attachments, func(attachment storagev1.VolumeAttachment) bool {
+				return attachment.Name == simkubelet.AttachmentName(handle, a.Driver, node.Name) && attachment.Status.Attached &&
+					attachment.DeletionTimestamp == nil && attachment.CreationTimestamp.Before(&node.CreationTimestamp)
+			})
+			if entry := (corev1.AttachedVolume{Name: disk}); inherited && !slices.Contains(node.Status.VolumesAttached, entry) {
+				a.t.Logf("%s has registered again without %s, so that is listed", node.Name, handle)
+				node.Status.VolumesAttached = append(node.Status.VolumesAttached, entry)
+			}
+		}
+		if len(node.Status.VolumesAttached) == listed {
+			continue
+		}
+		if _, err := a.Client.CoreV1().Nodes().UpdateStatus(a.t.Context(), &node, metav1.UpdateOptions{}); !apierrors.IsConflict(err) {
+			a.mustUnlessGone(err)
 		}
 	}
 }
