@@ -44,7 +44,8 @@ func TestUnattendedBesideCommonSetUps(t *testing.T) {
 		waitProbed(w.World, node)
 	}
 
-	for _, node := range []*testbed.Node{shutDown.host, unlucky.host, deadNeighbour, apart.host, jobHost, full.host} {
+	// Failovers take turns. If all came at once, Kubernetes could give a node up before it had been held back.
+	for _, node := range []*testbed.Node{shutDown.host, unlucky.host, deadNeighbour, full.host} {
 		node.PowerOff()
 	}
 	// As in a graceful shutdown, the pod ends and the machine stops before the kubelet has reported the unmount.
@@ -53,6 +54,8 @@ func TestUnattendedBesideCommonSetUps(t *testing.T) {
 
 	w.WaitEvent(unlucky.host.Name, "FailoverBlocked", deadNeighbour.Name+" has stopped answering too")
 	w.WaitEvent(full.pod, "FailoverBlocked", "no other node")
+	apart.host.PowerOff()
+	jobHost.PowerOff()
 	deadNeighbour.MarkUnreachable()
 	full.host.MarkUnreachable()
 	for _, s := range []site{shutDown, unlucky, apart, full} {

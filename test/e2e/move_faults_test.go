@@ -106,8 +106,10 @@ func TestMoveHandsThePVCBackThoughARivalCreatedItEmpty(t *testing.T) {
 	s.Patch(s.Class, `{"allowVolumeExpansion": true}`)
 	apply := func(size string) {
 		file := filepath.Join(s.Dir, "pvc.yaml")
-		s.Must(os.WriteFile(file, fmt.Appendf(nil, `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
- spec: {storageClassName: %s, accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}}}`, s.Class.Name, size), 0o600))
+		s.Must(os.WriteFile(file, fmt.Appendf(nil, `apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data}
+spec: {storageClassName: %s, accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}}`, s.Class.Name, size), 0o600))
 		if result := s.Kubectl("apply", "--server-side", "--field-manager=helm", "-f", file); result.Code != 0 {
 			t.Fatal(result)
 		}
