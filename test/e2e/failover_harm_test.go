@@ -22,7 +22,7 @@ import (
 // runJob starts a Job that fails for good unless its pod ends as a disruption, and returns that pod.
 func (w *failoverWorld) runJob() string {
 	w.t.Helper()
-	w.Create(w.Claim("work", w.class), testbed.RetryOnlyDisruptions(w.Job("report", "work")))
+	w.Create(w.Claim("work", w.class), w.RetryOnlyDisruptions(w.Job("report", "work")))
 	return w.WaitAllRunning(1)[0].Name
 }
 

@@ -33,7 +33,7 @@ func TestUnattendedBesideCommonSetUps(t *testing.T) {
 	apartSet.Spec.Template.Spec.Affinity = testbed.OnePer(corev1.LabelTopologyZone, "apart")
 	fullSet.Spec.Template.Spec.NodeSelector = testbed.InZone(full.host.Zone)
 	fullSet.Spec.Template.Spec.Containers[0].Resources.Requests = testbed.CPUs(3)
-	job := testbed.RetryOnlyDisruptions(w.Job("train", "train"))
+	job := w.RetryOnlyDisruptions(w.Job("train", "train"))
 	job.Spec.Template.Spec.NodeSelector = testbed.InZone(jobHost.Zone)
 	w.Create(apartSet, fullSet, w.Claim("train", w.auto), job)
 	w.WaitAllRunning(5)
@@ -118,7 +118,7 @@ func TestUnattendedMovesAReplacementThatLandsOnTheSilentNode(t *testing.T) {
 	w := newUnattendedWorld(t, testbed.Options{})
 	w.NewController().Start()
 	host := w.AddNodes("a1")[0]
-	w.Create(w.StatefulSet("db", 1, w.auto), w.Claim("work", w.auto), testbed.RetryOnlyDisruptions(w.Job("report", "work")))
+	w.Create(w.StatefulSet("db", 1, w.auto), w.Claim("work", w.auto), w.RetryOnlyDisruptions(w.Job("report", "work")))
 	w.WaitAllRunning(2)
 	w.spare = w.AddNodes("a2")[0]
 	waitProbed(w.World, host)

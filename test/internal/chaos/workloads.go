@@ -119,7 +119,7 @@ func (a *arena) ownerOf(w workload) testbed.Object {
 		a.applyRules(w, &owner.Spec.Template)
 		return owner
 	case job:
-		owner := testbed.RetryOnlyDisruptions(a.Job(name, claims...))
+		owner := a.RetryOnlyDisruptions(a.Job(name, claims...))
 		a.applyRules(w, &owner.Spec.Template)
 		owner.Name, owner.GenerateName = "", name+"-"
 		return owner

@@ -135,7 +135,10 @@ func RunFor(d time.Duration, job *batchv1.Job) *batchv1.Job {
 
 // RetryOnlyDisruptions makes a Job fail with its first pod, unless that pod ends with the condition DisruptionTarget
 // or in a reboot of its node. It returns the Job.
-func RetryOnlyDisruptions(job *batchv1.Job) *batchv1.Job {
+func (w *World) RetryOnlyDisruptions(job *batchv1.Job) *batchv1.Job {
+	if strings.HasPrefix(w.Plane.Version, "1.25.") { // It has no podFailurePolicy, so the Job keeps its retries.
+		return job
+	}
 	disrupted := batchv1.PodFailurePolicyOnPodConditionsPattern{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue}
 	rebooted := batchv1.PodFailurePolicyOnExitCodesRequirement{
 		Operator: batchv1.PodFailurePolicyOnExitCodesOpIn, Values: []int32{simkubelet.ExitCodeAfterReboot},
