@@ -83,6 +83,20 @@ func TestFencingOnShutdown(t *testing.T) {
 			t.Errorf("the annotations are %v, want only who fenced the node", left)
 		}
 	})
+	scenario(t, "not while Kubernetes has yet to remove its own", func(r *rig) {
+		r.fenceOn("cloud-shutdown")
+		r.shutDown(dead)
+		r.expect(time.Minute, patchNode, detach, forceDelete)
+		r.remove(attachment("db", dead))
+		notReady := v1.Taint{Key: v1.TaintNodeNotReady, Effect: noSchedule}
+		r.comeBack(func(n *v1.Node) { n.Spec.Taints = append(n.Spec.Taints, notReady) })
+		r.expect(time.Minute)
+		r.comeBack(func(n *v1.Node) {
+			n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(taint v1.Taint) bool { return taint == notReady })
+		})
+		r.expect(time.Second, patchNode)
+		r.expectFence()
+	})
 	scenario(t, "a mount that outlasts the node plugin turns the taint into a cordon", func(r *rig) {
 		r.fenceOn("cloud-shutdown")
 		r.shutDown(dead)

@@ -140,6 +140,8 @@ func (s *step) unfence() {
 	case next.Write == nil:
 		s.block(s.node, notClean, "it is Ready again, but takes no pods until these are gone: %s", next.Left)
 		return
+	case taintedAsDown(s.Live.Node):
+		return
 	case next.Uncordons:
 		next.Write.event = newEvent(s.node, FenceRemoved, "Uncordoning the node: it is Ready and clean")
 	case next.Untaints && next.Left.Clean():

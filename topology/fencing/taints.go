@@ -158,3 +158,9 @@ func (u Unfencer) Step(snapshot *topology.Snapshot, node *topology.Node) Unfence
 	step.Write = new(nodePatch(PatchNode, node, spec, annotations, nil))
 	return step
 }
+
+// taintedAsDown reports whether Kubernetes has yet to take its own taints off a node that is back. Ours wait for that:
+// before 1.26 it writes the whole list from a copy, and can so put back one that we have just removed.
+func taintedAsDown(node *topology.Node) bool {
+	return slices.ContainsFunc(node.Taints, func(t v1.Taint) bool { return t.Key == v1.TaintNodeUnreachable || t.Key == v1.TaintNodeNotReady })
+}

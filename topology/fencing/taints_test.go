@@ -110,6 +110,19 @@ func TestAKubeletThatHasRestartedHidesItsMounts(t *testing.T) {
 	})
 }
 
+func TestATaintStaysUntilKubernetesHasRemovedItsOwn(t *testing.T) {
+	story(t, "unresponsive", func(w *world) {
+		w.failOver()
+		spec := &w.machines["a1"].Spec
+		spec.Taints = append(spec.Taints, v1.Taint{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute})
+		w.set(true, true, "a1")
+		w.report("second")
+		w.expect(30 * time.Second)
+		spec.Taints = spec.Taints[:1]
+		w.expect(time.Second, "a1 has 0 taints")
+	})
+}
+
 func TestATaintStaysUntilKubernetesHasNoticedTheDetaches(t *testing.T) {
 	story(t, "out-of-service", func(w *world) {
 		w.fence(v1.TaintEffectNoSchedule, fencing.FenceRecord{})

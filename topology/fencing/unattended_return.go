@@ -33,7 +33,7 @@ func (s *step) liftTaint(record Record) {
 	}
 	s.wakeAt(since.Add(unmountTimeout))
 	// A kubelet that has restarted leaves volumesInUse as we edited it, until it has found its mounts again.
-	if !node.Ready || node.BootID == record.BootID && !s.passed(since.Add(unmountTimeout)) {
+	if !node.Ready || taintedAsDown(node) || node.BootID == record.BootID && !s.passed(since.Add(unmountTimeout)) {
 		return
 	}
 	spec, next := fields{}, "Another installation still needs the "
