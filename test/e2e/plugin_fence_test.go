@@ -171,7 +171,11 @@ func TestPluginFencesAZone(t *testing.T) {
 	wantPlugin(t, w.Run(cmd), 0, second.Name+" (example:///i-0123)", "Are all 2 of these machines powered off", "2 nodes are fenced")
 	tainted(true)
 
-	wantPlugin(t, w.Plugin("unfence", "--zone", zone), 0, second.Name+" was fenced by ", "admin at ", "(power cut)")
+	user := "admin"
+	if strings.HasPrefix(w.Plane.Version, "1.25.") { // Its API server does not say who calls.
+		user = "kubeconfig user testbed"
+	}
+	wantPlugin(t, w.Plugin("unfence", "--zone", zone), 0, second.Name+" was fenced by "+user+" at ", "(power cut)")
 	tainted(false)
 }
 
